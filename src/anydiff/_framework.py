@@ -1,0 +1,207 @@
+"""What the core needs to know about an array library. The base class describes NumPy."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from anydiff.errors import DifferentiationError, UntraceableError
+
+if TYPE_CHECKING:
+    from anydiff._backend import Backend
+    from anydiff._rules.rule import Rule
+
+Array: TypeAlias = Any
+Arrays: TypeAlias = Sequence[Array]
+"""The leaves of a tree. Among tangents and cotangents, `None` is a zero that is never computed with."""
+Flat: TypeAlias = Callable[[Arrays], Arrays]
+Invoke: TypeAlias = Callable[[Arrays, Arrays], tuple[Arrays, Any]]
+"""`(inputs, constants) -> (differentiated outputs, anything else)`: one run of the user's function."""
+Runner: TypeAlias = Callable[[Invoke, Arrays, Arrays], tuple[Arrays, Any]]
+
+NO_SCOPE = contextlib.nullcontext()
+
+
+class Spec(NamedTuple):
+    """The shape of an array and the name of its dtype."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.dtype.startswith(("float", "complex", "bfloat"))
+
+
+@functools.cache
+def dtype_name(dtype: Hashable) -> str:
+    """`"float32"` for any library's float32. Cached because NumPy takes microseconds to print a dtype."""
+    return str(getattr(dtype, "name", dtype)).rpartition(".")[2]
+
+
+class Framework:
+    """An array library and its tracing. Subclass it only for a backend with its own array or tracer type."""
+
+    name = "NumPy"
+    mutable = True
+    """Whether its arrays can be written to."""
+    jit_takes_numpy = False
+    """Whether the functions that `Backend.jit` returns accept NumPy arrays."""
+
+    # Arrays
+
+    def owns(self, cls: type) -> bool:
+        """Whether `cls` is one of this framework's array or tracer types."""
+        return issubclass(cls, (np.ndarray, np.generic))
+
+    def namespace(self, like: Array) -> Any:
+        """The Array API namespace for computing with `like`."""
+        return np
+
+    def spec(self, a: Array) -> Spec:
+        return Spec(tuple(a.shape), dtype_name(a.dtype))
+
+    def fingerprint(self, a: Array) -> Hashable:
+        """A cheap value that differs whenever the shape, dtype or device does."""
+        return a.shape, a.dtype
+
+    def device(self, a: Array) -> Any:
+        """What to pass as `device` for an array that will meet `a`."""
+        return None
+
+    def export(self, a: Array) -> Array:
+        """An untraced view of `a`: a NumPy array where one can share its memory, else a DLPack exporter."""
+        return a
+
+    def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
+        """This framework's array for a NumPy array or a DLPack exporter; it may share memory unless `copy`."""
+        if not isinstance(a, (np.ndarray, np.generic)):
+            a, copy = np.from_dlpack(a, device="cpu"), True  # Such a view may be read-only.
+        return a[()] if a.ndim == 0 else a.copy() if copy else a
+
+    def copy(self, a: Array) -> Array:
+        return a[()] if a.ndim == 0 else a.copy()
+
+    def astype(self, a: Array, dtype: str) -> Array:
+        return a.astype(dtype)
+
+    def split_tree(self, node: object) -> tuple[Sequence[Any], tuple[Any, ...], Hashable] | None:
+        """`(children, keys, recipe)` if `node` is one of the framework's own containers."""
+        return None
+
+    def join_tree(self, recipe: Any, children: Sequence[Any]) -> Any:
+        """The inverse of `split_tree`."""
+        raise NotImplementedError
+
+    # Tracing
+
+    def is_traced(self, a: Array) -> bool:
+        """Whether the framework is recording what is done with `a`."""
+        return False
+
+    def is_live(self, a: Array) -> bool:
+        """Whether a transformation that is running now would go wrong if `a` left the framework."""
+        return self.is_traced(a)
+
+    def concrete(self, a: Array) -> Array | None:
+        """The untraced value of `a`, or `None` if it has none yet."""
+        return a
+
+    def stop_gradient(self, a: Array) -> Array:
+        return a
+
+    def host(self) -> Backend:
+        """The backend that differentiates with this framework."""
+        raise NotImplementedError
+
+    def primitive(self, rule: Rule, xs: Arrays) -> Arrays:
+        """Apply `rule` to `xs`, some of them traced, as one operation of this framework."""
+        raise UntraceableError(
+            f"{self.name} cannot host the wrapped function `<f>`.",
+            "Implement `Framework.primitive` in its extension, or use another backend outside the wrapper.",
+        )
+
+    def abstract(self, f: Flat, specs: Sequence[Spec]) -> Sequence[Spec]:
+        """The specs of `f`'s outputs, found without values. Raises any exception if that cannot be done."""
+        raise NotImplementedError
+
+    def tether(self, results: Arrays, strays: Arrays, error: DifferentiationError) -> Arrays:
+        """Make `results`, which depend on the traced `strays` in an unknown way, raise if differentiated."""
+        raise error
+
+    # Running the user's code
+
+    def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
+        """Thread-local settings for a call: `wide` if it has 64-bit floats, `detached` if its results leave."""
+        return NO_SCOPE
+
+    def runner(self, check_cuts: bool) -> Runner:
+        """What runs one function, time after time, so that it cannot write to the caller's arrays."""
+        return _NumPyRunner()
+
+    def shield(self, f: Callable[..., Any], *args: Any) -> Any:
+        """`f(*args)`, hidden from a compiler that traces Python bytecode."""
+        return f(*args)
+
+    def wait(self, results: Arrays) -> None:
+        """Raise, as itself, any exception that a wrapped function met while `results` were computed."""
+
+    def recover(self, error: Exception) -> BaseException:
+        """The wrapped function's exception that `error` stands for, or else `error`."""
+        return error
+
+    def blames_trace(self, error: Exception) -> bool:
+        """Whether `error` says that a traced value went where it cannot."""
+        return False
+
+    def lacks_mode(self, error: Exception) -> bool:
+        """Whether `error` says that an operation has no derivative in the mode that was tried."""
+        return False
+
+
+class _NumPyRunner:
+    """Copies the inputs. Constants may be large, so they are lent read-only until the function objects."""
+
+    def __init__(self) -> None:
+        self._copies = False
+
+    def __call__(self, invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        if constants and not self._copies:
+            try:
+                return invoke(_copied(xs), [_read_only(c) for c in constants])
+            except Exception as error:
+                if not any(word in str(error) for word in ("read-only", "readonly", "writeable", "writable")):
+                    raise
+            self._copies = True
+        return invoke(_copied(xs), _copied(constants))
+
+
+def _copied(arrays: Arrays) -> Arrays:
+    return [a.copy() if type(a) is np.ndarray else a for a in arrays]
+
+
+def _read_only(a: Array) -> Array:
+    if type(a) is np.ndarray:
+        a = a.view()
+        a.flags.writeable = False
+    return a
+
+
+NUMPY = Framework()

@@ -1,0 +1,1 @@
+"""The user's values: trees of arrays from any framework, and their flat form."""

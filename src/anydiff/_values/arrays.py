@@ -1,0 +1,119 @@
+"""Single arrays: which framework one belongs to, and moving it to another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from anydiff._framework import NUMPY, Array, Arrays, Framework, Spec
+from anydiff._registry import loaded_frameworks
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+
+# Below this many entries, a copy through NumPy is quicker than the DLPack handshake.
+_DLPACK_SIZE = 8192
+
+_REAL = {"complex128": "float64", "complex64": "float32"}
+_WIDTH = {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3}
+
+
+@functools.lru_cache(maxsize=1024)
+def _owner(cls: type) -> Framework | None:
+    if NUMPY.owns(cls):
+        return NUMPY
+    if cls.__module__ == "builtins":
+        return None
+    return next((framework for framework in loaded_frameworks() if framework.owns(cls)), None)
+
+
+def owner(value: object) -> Framework | None:
+    """The framework of an array, or `None` for anything else."""
+    return _owner(value.__class__)
+
+
+def framework_of(a: Array) -> Framework:
+    return _owner(a.__class__) or NUMPY
+
+
+def leading(arrays: Arrays) -> Array:
+    """The array whose framework a computation on all of `arrays` takes place in."""
+    lead = None
+    for a in arrays:
+        framework = framework_of(a)
+        if framework is not NUMPY:
+            if len(arrays) == 1 or framework.is_traced(a):
+                return a
+            lead = a if lead is None else lead
+    return lead if lead is not None else arrays[0] if arrays else np.float64(0)
+
+
+def namespace_of(*arrays: Array) -> Any:
+    lead = leading(arrays)
+    return framework_of(lead).namespace(lead)
+
+
+def spec_of(a: Array) -> Spec:
+    return framework_of(a).spec(a)
+
+
+def is_traced(a: Array) -> bool:
+    return framework_of(a).is_traced(a)
+
+
+def precision(specs: Iterable[Spec]) -> str:
+    """The widest real dtype among `specs`."""
+    reals = [_REAL.get(spec.dtype, spec.dtype) for spec in specs if spec.is_inexact]
+    return max(reals, key=lambda dtype: _WIDTH.get(dtype, 0), default="float64")
+
+
+def at_precision(spec: Spec, real: str) -> Spec:
+    """`spec` at the precision of the dtype `real`. Integers stay as they are."""
+    if spec.is_complex:
+        return Spec(spec.shape, "complex128" if real == "float64" else "complex64")
+    return Spec(spec.shape, real) if spec.is_inexact else spec
+
+
+def cast(a: Array, dtype: str) -> Array:
+    framework = framework_of(a)
+    return a if framework.spec(a).dtype == dtype else framework.astype(a, dtype)
+
+
+def convert(a: Array, target: Framework, device: Any = None, *, copy: bool = False) -> Array:
+    """`a` as an array of `target`. With `copy`, writing to either cannot change the other."""
+    source = framework_of(a)
+    if source is target:
+        return target.copy(a) if copy else a
+    return target.adopt(source.export(a), device, copy=copy)
+
+
+def hand_over(a: Array, target: Framework, device: Any = None) -> Array:
+    """`convert` for an array that nothing else refers to, so that `target` may take over its memory."""
+    source = framework_of(a)
+    if source is target:
+        return a
+    if source.mutable:
+        return target.adopt(source.export(a), device)
+    if source.spec(a).size >= _DLPACK_SIZE:
+        return target.adopt(a, device)
+    return target.adopt(source.export(a), device, copy=True)
+
+
+def to_numpy(a: Array) -> Array | None:
+    """The value of `a`, traced or not, or `None` if it is abstract."""
+    value = framework_of(a).concrete(a)
+    return None if value is None else np.asarray(convert(value, NUMPY))
+
+
+def zeros(spec: Spec, like: Array) -> Array:
+    """Zeros in the framework, and on the device, of `like`."""
+    framework = framework_of(like)
+    xp = framework.namespace(like)
+    return xp.zeros(spec.shape, dtype=getattr(xp, spec.dtype), device=framework.device(like))
+
+
+def dense(tangents: Arrays, primals: Arrays) -> list[Array]:
+    """`tangents` with each `None` spelt out."""
+    return [zeros(spec_of(p), p) if t is None else t for t, p in zip(tangents, primals, strict=True)]
