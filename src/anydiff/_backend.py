@@ -5,10 +5,13 @@ from __future__ import annotations
 import dataclasses
 import difflib
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
-from anydiff._framework import NUMPY, Arrays, Flat, Framework
+from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework
 from anydiff.errors import BackendConfigError
+
+if TYPE_CHECKING:
+    from anydiff._values.coordinates import Coordinates
 
 Mode: TypeAlias = Literal["forward", "reverse"]
 Linearization: TypeAlias = tuple[Arrays, Flat | None, Flat | None]
@@ -92,6 +95,18 @@ class Backend:
     def vmap(self, f: Flat, batch: Arrays) -> Arrays | None:
         """`f` mapped over the first axis of `batch` in one go, or `None` to have the core loop."""
         return None
+
+    def quadratic(self, f: Flat, xs: Arrays, dxs: Arrays | None) -> tuple[Arrays, Array, Array] | None:
+        """`(ys, first, second)` by the backend's own stencils, or `None` to differentiate twice.
+
+        `xs` are real. With m and n entries in `ys` and `xs` end to end, `first` has the shape (m, n).
+        `second` has the shape (m, n, n), or (m, n) when it is multiplied by `dxs`.
+        """
+        return None
+
+    def bind(self, x: Coordinates) -> Backend:
+        """This backend for one input, if it has options by entry of `x` or names entries in its messages."""
+        return self
 
     def compiles(self) -> Literal["never", "try", "always"]:
         """Whether prepared calls go through `jit`. With `"try"`, a failure is a warning."""

@@ -156,6 +156,10 @@ class Framework:
         """What runs one function, time after time, so that it cannot write to the caller's arrays."""
         return _NumPyRunner()
 
+    def replay(self) -> Callable[[], None] | None:
+        """A function that sets the random generators back to where they are now."""
+        return None
+
     def shield(self, f: Callable[..., Any], *args: Any) -> Any:
         """`f(*args)`, hidden from a compiler that traces Python bytecode."""
         return f(*args)
