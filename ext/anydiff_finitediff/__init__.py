@@ -1,0 +1,6 @@
+"""Backends that only evaluate `f`: finite differences and the complex step."""
+
+from anydiff_finitediff._backend import FiniteDiff
+from anydiff_finitediff._complex_step import ComplexStep
+
+__all__ = ["ComplexStep", "FiniteDiff"]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from anydiff._framework import Array
 from anydiff._values import tree
-from anydiff._values.arrays import to_numpy
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout
-from anydiff._values.leaves import as_array
 
 
 class Coordinates:
@@ -20,6 +19,7 @@ class Coordinates:
     def __init__(self, layout: Layout) -> None:
         self._specs = layout.specs[: layout.active]
         self._layout = layout
+        self.size = sum(spec.size for spec in self._specs)
 
     def _paths(self) -> list[tree.Path]:
         paths = tree.paths(self._layout.structure)
@@ -37,20 +37,38 @@ class Coordinates:
     def spread(self, value: Any, default: float) -> Array:
         """One float for each entry, from a tree like `x` in which a number or `None` may cover a subtree.
 
-        Raises `ValueError` if `value` does not fit.
+        A mapping or a sequence may stand for any container. Raises `ValueError` if `value` does not fit.
         """
-        parts = []
-        for path, spec in zip(self._paths(), self._specs, strict=True):
-            part = value
-            for key in path:
-                if (node := tree.split(part)) is not None:
-                    children = dict(zip(node[2], node[3], strict=True))
-                    if key not in children:
-                        raise ValueError(f"it has nothing for {locate('x', path)}")
-                    part = children[key]
-            a = as_array(default if part is None else list(part) if type(part) is tuple else part)
+        leaves = list(_cover(self._layout.structure, value, ()))
+        parts = [np.zeros(0)]
+        for slot, spec in zip(self._layout.slots, self._specs, strict=False):
+            path, part = leaves[slot]
             try:
-                parts.append(np.broadcast_to(np.asarray(to_numpy(a), dtype=float), spec.shape).ravel())
-            except (TypeError, ValueError, AttributeError):
+                a = np.asarray(default if part is None else part, dtype=float)
+                parts.append(np.broadcast_to(a.reshape(()) if a.size == 1 else a, spec.shape).ravel())
+            except (TypeError, ValueError):
                 raise ValueError(f"it does not fit {locate('x', path)}, which is {spec}") from None
         return np.concatenate(parts)
+
+
+def _cover(structure: tree.Structure, value: Any, path: tree.Path) -> Iterator[tuple[tree.Path, Any]]:
+    """Each leaf's path, with the part of `value` that covers it."""
+    if structure is None:
+        yield path, value
+        return
+    _, _, keys, children = structure
+    node = tree.split(value)
+    if node is None:
+        parts = [value] * len(keys)
+    elif isinstance(node[2], range):
+        parts = list(node[3])
+        if len(parts) != len(keys):
+            raise ValueError(f"it has {len(parts)} items for {locate('x', path)}, which has {len(keys)}")
+    else:
+        # Keys are matched as text, which is all that JSON keeps of them.
+        given = dict(zip(map(str, node[2]), node[3], strict=True))
+        for key in sorted(given.keys() - set(map(str, keys))):
+            raise ValueError(f"it has {key!r}, which {locate('x', path)} lacks")
+        parts = [given.get(str(key)) for key in keys]
+    for key, child, part in zip(keys, children, parts, strict=True):
+        yield from _cover(child, part, (*path, key))

@@ -1,0 +1,132 @@
+"""Evaluating `f` at points on lines, here or on an executor."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anydiff.extend import Array, Arrays, errors
+from anydiff_finitediff import _estimates
+from anydiff_finitediff._lines import Lines
+from anydiff_finitediff._site import Site
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_BLOCK = 2**14
+"""Points are built this many entries at a time, to stay in the cache."""
+
+
+def marks_an_edge(error: Exception) -> bool:
+    """Whether `error` is of a kind that functions raise outside their domain."""
+    kinds = (ValueError, ArithmeticError, RuntimeWarning)
+    return isinstance(error, kinds) or type(error).__name__.endswith("LinAlgError")
+
+
+class Evaluator:
+    """Evaluates one site's function. Inside another difference it is serial: the workers are busy with that."""
+
+    def __init__(self, site: Site, executor: Executor | None = None, progress: bool = False) -> None:
+        self._site = site
+        self._progress = progress and not _estimates.is_probing()
+        self._bar: Any = None
+        self._remote = None
+        if executor is not None and not _estimates.is_probing():
+            from anydiff_finitediff._remote import Remote
+
+            self._remote = Remote(executor, site.f)
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """The span of one progress bar."""
+        self._bar = _progress_bar() if self._progress else None
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            if self._bar is not None:
+                self._bar.close()
+
+    def __call__(self, lines: Lines, which: Array, t: Array, spare: Array = None) -> tuple[Array, Array]:
+        """`(t, values)`: each step as it was after rounding, and a row of `f`'s outputs for each.
+
+        Any exception is raised, unless `spare` is given. Then one that may mark the edge of the domain gives
+        NaN, so long as some point of its line does not fail. At a point where `spare` is true, any does.
+        """
+        site, reached = self._site, np.empty(len(t))
+        size = max(_BLOCK // max(site.x.size, 1), 1)
+
+        def points() -> Iterator[Arrays]:
+            for start in range(0, len(t), size):
+                part = slice(start, start + size)
+                batch, reached[part] = lines.points(which[part], t[part])
+                yield from map(list, zip(*batch, strict=True))
+
+        if self._bar is not None:
+            self._bar.total += len(t)
+            self._bar.refresh()
+        results: list[Arrays] = [site.ys] * len(t)
+        failures: collections.Counter[int] = collections.Counter()
+        outcomes = self._remote.map(points()) if self._remote else self._serial(points())
+        with _estimates.probing(), contextlib.closing(outcomes):
+            for index, outcome in outcomes:
+                if not isinstance(outcome, Exception):
+                    results[index] = outcome
+                else:
+                    line = which[index]
+                    failures[line] += 1
+                    if spare is None or not _excused(outcome, spare[index], failures[line], which == line):
+                        note = f"Raised while FiniteDiff moved {lines.name(line)} by {t[index]:.3g}."
+                        outcome.add_note(note)
+                        raise outcome
+                    results[index] = [np.full_like(y, np.nan) for y in site.ys]
+                if self._bar is not None:
+                    self._bar.update()
+        return reached, self._stack(results)
+
+    def _serial(self, points: Iterable[Arrays]) -> Generator[tuple[int, Arrays | Exception]]:
+        f = self._site.f
+        for index, xs in enumerate(points):
+            try:
+                outcome: Arrays | Exception = f(xs)
+            except Exception as error:
+                outcome = error
+            yield index, outcome
+
+    def _stack(self, results: Sequence[Arrays]) -> Array:
+        outputs = self._site.outputs
+        if not results:
+            return np.zeros((0, outputs.size))
+        try:
+            batch = [np.array(leaf) for leaf in zip(*results, strict=True)]
+        except ValueError:
+            batch = []
+        if [a.shape[1:] for a in batch] != outputs.shapes:
+            raise errors.UnsupportedOutputError(
+                "The shape of what `<f>` returns changes near x, so its values cannot be differenced.",
+                "Return arrays whose shapes do not depend on the values in x.",
+            )
+        for index, a in enumerate(batch):
+            if a.dtype.kind == "c" and outputs.dtypes[index].kind != "c":
+                batch[index] = np.where(a.imag == 0, a.real, np.nan)  # Such as a root of a negative number.
+        return outputs.pack(batch, len(results))
+
+
+def _excused(error: Exception, spare: bool, failures: int, siblings: Array) -> bool:
+    if isinstance(error, errors.DifferentiationError) and not isinstance(error, ValueError):
+        return False
+    return bool(spare) or (marks_an_edge(error) and failures < max(siblings.sum(), 3))
+
+
+def _progress_bar() -> Any:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise errors.BackendUnavailableError(
+            "FiniteDiff(progress=True) needs the package 'tqdm'.", "Install it with: pip install tqdm"
+        ) from error
+    return tqdm(total=0, desc="FiniteDiff", unit="eval")
