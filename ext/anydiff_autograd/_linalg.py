@@ -1,0 +1,209 @@
+"""The namespace's `linalg` on boxes. Each factorisation has a pushforward; its pullback is the transpose."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.tracer import getval
+
+from anydiff.extend import Array
+from anydiff_autograd import _functions as xp
+from anydiff_autograd import _operations as ops
+
+cross, outer, tensordot, vecdot = xp.cross, xp.outer, xp.tensordot, xp.vecdot
+matmul, matrix_transpose = anp.matmul, xp.matrix_transpose
+
+
+def _adjoint(x: Array) -> Array:
+    return anp.conj(matrix_transpose(x))
+
+
+def _hermitian(x: Array) -> Array:
+    return (x + _adjoint(x)) / 2
+
+
+def _eye(x: Array) -> Array:
+    return np.eye(x.shape[-1], dtype=np.finfo(x.dtype).dtype)
+
+
+def _inverse_gaps(w: Array) -> Array:
+    """`1 / (w[j] - w[i])`, with zeros on the diagonal, and NaN where a repeated value has no derivative."""
+    gaps = w[..., None, :] - w[..., :, None]
+    repeated = getval(gaps) == 0
+    factor = np.where(np.eye(w.shape[-1], dtype=bool), 0, np.where(repeated, np.nan, 1))
+    return factor.astype(np.finfo(w.dtype).dtype) / ops.select(repeated, 1, gaps)
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Array:
+    return xp.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return xp.sum(diagonal(x, offset=offset), -1, dtype)
+
+
+def solve(a: Any, b: Any, /) -> Array:
+    a, b = xp.asarray(a), xp.asarray(b)
+    return ops.solve(a, b[:, None])[..., 0] if b.ndim == 1 else ops.solve(a, b)
+
+
+def inv(x: Any, /) -> Array:
+    return ops.derived(x, np.linalg.inv(getval(x)), lambda dx, x, y: -y @ dx @ y)
+
+
+def _cofactors(x: Array, determinant: Array) -> Array:
+    n = x.shape[-1]
+    if n > 3 and np.all(np.linalg.cond(getval(x)) < np.finfo(x.dtype).eps ** -0.5):
+        return xp.reshape(determinant, (*x.shape[:-2], 1, 1)) * matrix_transpose(inv(x))
+    # From the minors, which is slow but holds for a singular matrix too.
+    others = np.array([np.delete(np.arange(n), i) for i in range(n)])
+    signs = ((-1) ** np.arange(n)).astype(x.dtype)
+    rows = [det(x[..., others[i][None, :, None], others[:, None, :]]) * signs * signs[i] for i in range(n)]
+    return xp.stack(rows, -2)
+
+
+def det(x: Any, /) -> Array:
+    value = np.linalg.det(getval(x))
+    if x.size == 0:
+        return value
+    return ops.derived(x, value, lambda dx, x, y: xp.sum(_cofactors(x, y) * dx, (-2, -1)))
+
+
+def slogdet(x: Any, /) -> Any:
+    found = np.linalg.slogdet(getval(x))
+    sign = found.sign
+    if ops.is_complex(x):
+        sign = ops.derived(x, sign, lambda dx, x, y: 1j * y * anp.imag(trace(solve(x, dx))))
+    size = ops.derived(x, found.logabsdet, lambda dx, x, y: anp.real(trace(solve(x, dx))))
+    return type(found)(sign, size)
+
+
+def cholesky(x: Any, /, *, upper: bool = False) -> Array:
+    def jvp(dx: Array, x: Array, lower: Array) -> Array:
+        inner = solve(lower, _adjoint(solve(lower, _hermitian(dx))))
+        return lower @ (xp.tril(inner) / (1 + _eye(x)))
+
+    if upper:
+        return _adjoint(cholesky(_adjoint(x)))
+    return ops.derived(x, np.linalg.cholesky(getval(x)), jvp)
+
+
+def _eigenvalue_jvp(dx: Array, x: Array, w: Array) -> Array:
+    v = eigh(x)[1]
+    return anp.real(xp.vecdot(v, _hermitian(dx) @ v, axis=-2))
+
+
+def eigh(x: Any, /) -> Any:
+    def jvp(dx: Array, x: Array, v: Array) -> Array:
+        return v @ (_inverse_gaps(eigvalsh(x)) * (_adjoint(v) @ _hermitian(dx) @ v))
+
+    found = np.linalg.eigh(getval(x))
+    return type(found)(ops.derived(x, found[0], _eigenvalue_jvp), ops.derived(x, found[1], jvp))
+
+
+def eigvalsh(x: Any, /) -> Array:
+    return ops.derived(x, np.linalg.eigvalsh(getval(x)), _eigenvalue_jvp)
+
+
+def svdvals(x: Any, /) -> Array:
+    def jvp(dx: Array, x: Array, s: Array) -> Array:
+        u, _, vh = svd(x, full_matrices=False)
+        return anp.real(xp.vecdot(u, dx @ _adjoint(vh), axis=-2))
+
+    return ops.derived(x, np.linalg.svdvals(getval(x)), jvp)
+
+
+def _singular_vector_jvp(side: int, dx: Array, x: Array, _: Array) -> Array:
+    u, s, vh = svd(x, full_matrices=False)
+    v, row, column = _adjoint(vh), s[..., None, :], s[..., :, None]
+    inner = _adjoint(u) @ dx @ v
+    if side == 0:
+        turn = _inverse_gaps(s * s) * 2 * _hermitian(inner * row)
+        if ops.is_complex(x):  # The phase of each pair of vectors is free; the left one takes all its change.
+            turn = turn + 1j * anp.imag(inner) * _eye(inner) / row
+        return u @ turn + (dx @ v - u @ inner) / row if x.shape[-2] > x.shape[-1] else u @ turn
+    dv = v @ (_inverse_gaps(s * s) * 2 * _hermitian(column * inner))
+    return _adjoint(dv + (_adjoint(dx) @ u - v @ _adjoint(inner)) / row if x.shape[-2] < x.shape[-1] else dv)
+
+
+def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        return svdvals(x)
+    if full_matrices and x.shape[-2] != x.shape[-1]:
+        raise NotImplementedError(
+            "The full SVD of an oblong matrix has no derivative; pass full_matrices=False."
+        )
+    found = np.linalg.svd(getval(x), full_matrices=False)
+    u, vh = (ops.derived(x, found[i], functools.partial(_singular_vector_jvp, i)) for i in (0, 2))
+    return type(found)(u, svdvals(x), vh)
+
+
+def qr(x: Any, /, mode: str = "reduced") -> Any:
+    def jvp(dx: Array, x: Array, q: Array) -> Array:
+        scaled = dx @ inv(_adjoint(q) @ x)
+        inner = _adjoint(q) @ scaled
+        below = xp.tril(inner, -1)
+        turn = below - _adjoint(below) + (inner - anp.real(inner)) * _eye(inner)
+        return q @ (turn - inner) + scaled
+
+    rows, columns = x.shape[-2:]
+    if mode not in ("reduced", "complete") or (mode == "complete" and rows > columns):
+        raise NotImplementedError(f"QR of this matrix has no derivative with mode={mode!r}; use 'reduced'.")
+    found = np.linalg.qr(getval(x))
+    q = ops.derived(x[..., :rows], found[0], jvp)
+    return type(found)(q, xp.triu(_adjoint(q) @ x))
+
+
+def pinv(x: Any, /, *, rtol: Any = None) -> Array:
+    def jvp(dx: Array, x: Array, y: Array) -> Array:
+        left, right = y @ _adjoint(y) @ _adjoint(dx), _adjoint(dx) @ _adjoint(y) @ y
+        return -y @ dx @ y + left - left @ x @ y + right - y @ x @ right
+
+    return ops.derived(x, np.linalg.pinv(getval(x), rtol=getval(rtol)), jvp)
+
+
+def matrix_power(x: Any, n: int, /) -> Array:
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n < 2:
+        return x if n else np.linalg.matrix_power(getval(x), 0)
+    even = matrix_power(x @ x, n // 2)
+    return even @ x if n % 2 else even
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = xp.asarray(x)
+    if ord == 0:
+        return np.linalg.vector_norm(getval(x), axis=axis, keepdims=keepdims, ord=0)
+    if ord == 2:  # Not through `abs`, whose second derivative at a zero element is lost.
+        squares = anp.real(x * anp.conj(x)) if ops.is_complex(x) else x * x
+        return anp.sqrt(xp.sum(squares, axis, keepdims=keepdims))
+    if math.isinf(ord):
+        return (xp.max if ord > 0 else xp.min)(anp.abs(x), axis, keepdims=keepdims)
+    return xp.sum(anp.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    if ord == "fro":
+        value = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        value = xp.sum(svdvals(x), -1)
+    elif abs(ord) in (1, 2, math.inf):
+        sizes = svdvals(x) if abs(ord) == 2 else xp.sum(anp.abs(x), -2 if abs(ord) == 1 else -1)
+        value = (xp.max if ord > 0 else xp.min)(sizes, -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    return xp.expand_dims(value, (-2, -1)) if keepdims else value
+
+
+def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = xp.asarray(x)
+    axes = tuple(range(x.ndim)) if axis is None else axis
+    if ord is None or np.size(axes) == 1:
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
+    value = matrix_norm(anp.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return xp.expand_dims(value, axes) if keepdims else value

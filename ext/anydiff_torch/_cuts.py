@@ -1,0 +1,183 @@
+"""Watches a function's first run for values that leave torch's graph."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
+
+from anydiff.extend import Array, Arrays, Escapes, Invoke
+from anydiff_torch._mixing import precision, widened
+from anydiff_torch._operands import is_inexact
+
+_EXITS = {
+    "item": "`.item()`",
+    "tolist": "`.tolist()`",
+    "numpy": "`.numpy()`",
+    "__float__": "`float()` or a `math` function",
+    "__complex__": "`complex()`",
+    "__array__": "a conversion to NumPy",
+    "__dlpack__": "a conversion through DLPack",
+}
+_REBUILDERS = {
+    **dict.fromkeys(["tensor", "as_tensor", "asarray", "scalar_tensor", "linspace", "logspace", "arange"], 0),
+    **dict.fromkeys(["full", "full_like", "new_full", "new_tensor"], 1),
+}
+"""Functions that read tensors as plain numbers, each with the position of the first argument so read."""
+_STEPS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward", "SignBackward")
+
+
+def on_purpose(t: Tensor) -> Tensor:
+    """`t`, cut from the graph in a way that the watcher does not follow."""
+    with torch._C.DisableTorchFunction():
+        return t.detach()
+
+
+def is_traced(t: Tensor) -> bool:
+    return t.requires_grad or forward_ad.unpack_dual(t).tangent is not None
+
+
+def read(a: Array) -> Array:
+    """The NumPy value of `a`, also inside `torch.func`; under `vmap`, that of the first in the batch."""
+    if not isinstance(a, Tensor):
+        return np.asarray(a)
+    functorch = torch._C._functorch
+    with torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
+        picks = []
+        while functorch.is_functorch_wrapped_tensor(a):
+            picks += [functorch.maybe_get_bdim(a)] if functorch.is_batchedtensor(a) else []
+            a = functorch.get_unwrapped(a)
+        for dim in reversed(picks):
+            a = a.select(dim, 0)
+        return (a.float() if a.dtype is torch.bfloat16 else a).numpy(force=True)
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _tensors(item)
+
+
+class NeedsMixing(BaseException):
+    """Stops a native run that went on without an error, but would lose the graph or precision."""
+
+
+class _Watcher(TorchFunctionMode):
+    """Reports each value that depends on `xs` and becomes a plain number."""
+
+    def __init__(self, escapes: Escapes | None, xs: Arrays, mixing: bool) -> None:
+        super().__init__()
+        self._escapes = escapes
+        self._precision = None if mixing else precision(xs)
+        self._grad_mode = torch.is_grad_enabled()
+        self._forward = not all(x.requires_grad for x in xs)
+        # The graph tells what depends on `xs`; `_followed` adds what has none, such as a detached tensor.
+        self._reaches: dict[Any, bool] = {x.grad_fn: True for x in xs if x.grad_fn is not None}
+        self._followed = {id(x): weakref.ref(x) for x in xs}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        # Code under `no_grad` cuts on purpose. That includes the `forward` of an `autograd.Function`.
+        if self._escapes is not None and (torch.is_grad_enabled() or not self._grad_mode):
+            with torch._C.DisableTorchFunction():
+                if name in _EXITS and self._depends(args[0]):
+                    args = (self._exit(name, args[0], kwargs), *args[1:])
+                elif name in _REBUILDERS:
+                    args, kwargs = self._rebuild(name, args, kwargs)
+            out = func(*args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                if isinstance(out, Tensor) and out.grad_fn is None and is_inexact(out):
+                    self._follow(name, args, out)
+        else:
+            out = func(*args, **kwargs)
+        if self._precision is torch.float64 and isinstance(out, Tensor) and not kwargs:
+            wide = widened(func, args, out, self._precision)
+            if wide is not None and not np.array_equal(read(wide), read(out)):
+                raise NeedsMixing
+        return out
+
+    def _exit(self, name: str, t: Tensor, kwargs: dict[str, Any]) -> Tensor:
+        if name in ("numpy", "__array__", "__dlpack__") and is_traced(t) and not kwargs.get("force"):
+            # torch raises this itself in reverse mode, but drops a forward tangent silently.
+            raise RuntimeError("Can't call numpy() on Tensor that requires grad.")
+        return self._leak(_EXITS[name], t)
+
+    def _rebuild(self, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        def replace(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(replace, value))
+            if isinstance(value, Tensor) and is_traced(value) and self._depends(value):
+                return self._leak(f"`{'.' if name.startswith('new') else 'torch.'}{name}(...)`", value)
+            return value
+
+        if name in ("as_tensor", "asarray") and args and isinstance(args[0], Tensor):
+            if kwargs.get("requires_grad") is not False:
+                return args, kwargs  # This form stays on the graph.
+        first = _REBUILDERS[name]
+        return (*args[:first], *replace(tuple(args[first:]))), {k: replace(v) for k, v in kwargs.items()}
+
+    def _leak(self, call: str, t: Tensor) -> Tensor:
+        assert self._escapes is not None
+        nudged = self._escapes.leak(call, read(t))
+        return t.detach() if nudged is None else torch.as_tensor(nudged, dtype=t.dtype, device=t.device)
+
+    def _follow(self, name: str, args: Any, out: Tensor) -> None:
+        if name.endswith("_like") or name.startswith("new_") or f"{name.title()}Backward" in _STEPS:
+            return
+        sources = args[:1] if name in ("to", "type_as", "view_as", "expand_as", "reshape_as") else args
+        if any(map(self._depends, _tensors(sources))):
+            self._followed[id(out)] = weakref.ref(out)
+
+    def _depends(self, t: Tensor) -> bool:
+        if not is_inexact(t):
+            return False
+        if (ref := self._followed.get(id(t))) is not None and ref() is t:
+            return True
+        if self._forward and forward_ad.unpack_dual(t).tangent is not None:
+            return True
+        return t.grad_fn is not None and self._leads_to_input(t.grad_fn)
+
+    def _leads_to_input(self, root: Any) -> bool:
+        reaches, stack = self._reaches, [root]
+        while root not in reaches:
+            node = stack[-1]
+            parents = [] if node.name().startswith(_STEPS) else [p for p, _ in node.next_functions if p]
+            unknown = [parent for parent in parents if parent not in reaches]
+            if node in reaches or not unknown:
+                reaches.setdefault(stack.pop(), any(reaches.get(parent) for parent in parents))
+            else:
+                stack += unknown
+        return reaches[root]
+
+
+def watched(invoke: Invoke, escapes: Escapes | None, mixing: bool) -> Invoke:
+    """`invoke`, reporting to `escapes`. Its `xs` must not be leaves."""
+
+    def run(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        with _Watcher(escapes, xs, mixing):
+            return invoke(xs, constants)
+
+    return run
+
+
+def rewinder(xs: Arrays) -> Callable[[], None]:
+    """A function that sets torch's generators, on the CPU and the devices of `xs`, back to where they are."""
+    cpu = torch.get_rng_state()
+    devices = {x.device for x in xs if x.device.type not in ("cpu", "meta")}
+    states = {device: torch.get_device_module(device).get_rng_state(device) for device in devices}
+
+    def rewind() -> None:
+        torch.set_rng_state(cpu)
+        for device, state in states.items():
+            torch.get_device_module(device).set_rng_state(state, device)
+
+    return rewind

@@ -1,0 +1,412 @@
+"""The namespace's functions that torch lacks, spells differently, or would take off the graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.array_utils import normalize_axis_tuple
+from torch import Tensor
+
+from anydiff_torch._operands import Operands, holds_tensor, is_inexact
+
+Axes = int | tuple[int, ...] | None
+
+
+def _dims(x: Tensor, axis: Axes) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def _ints(shape: Any) -> tuple[int, ...]:
+    return tuple(shape) if isinstance(shape, (tuple, list)) else (shape,)
+
+
+def _reduce(op: Callable[..., Tensor], x: Tensor, axis: Axes, keepdims: bool, **options: Any) -> Tensor:
+    if axis is None and not keepdims:
+        return op(x, **options)
+    if axis == () or x.ndim == 0:  # torch reads no axes as all axes.
+        return op(x[None], 0, **options)
+    return op(x, tuple(range(x.ndim)) if axis is None else axis, keepdim=keepdims, **options)
+
+
+class Functions:
+    """Each method has the meaning that the Array API gives its name, or else the one that NumPy does."""
+
+    def __init__(self, operands: Operands) -> None:
+        self._operands = operands
+        self._tensor, self._inexact, self._promoted = operands.tensor, operands.inexact, operands.promoted
+
+    # Creation
+
+    def asarray(self, obj: Any, /, dtype: Any = None, *, device: Any = None, copy: Any = None) -> Tensor:
+        t = self._tensor(obj, self._operands.as_dtype(dtype))
+        t = t if device is None else t.to(device)
+        if copy is False and t is not obj:
+            raise ValueError("`asarray` cannot avoid a copy.")
+        return t.clone() if copy and t is obj else t
+
+    def array(self, obj: Any, /, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Tensor:
+        t = self.asarray(obj, dtype, copy=copy)
+        return t[(None,) * (ndmin - t.ndim)] if t.ndim < ndmin else t
+
+    def copy(self, x: Any, /) -> Tensor:
+        return self._tensor(x).clone()
+
+    def astype(self, x: Any, dtype: Any, /, *, copy: Any = True, device: Any = None) -> Tensor:
+        return self._tensor(x).to(device=device, dtype=self._operands.as_dtype(dtype), copy=copy)
+
+    def arange(
+        self, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+    ) -> Tensor:
+        start, stop = (0, start) if stop is None else (start, stop)
+        count = max(0, math.ceil((stop - start) / step))
+        start, step, stop = self._promoted(start, step, stop)
+        steps = torch.arange(count, dtype=start.dtype, device=start.device)
+        return self.asarray(start + step * steps, dtype, device=device)
+
+    def linspace(
+        self,
+        start: Any,
+        stop: Any,
+        /,
+        num: int = 50,
+        endpoint: Any = True,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+    ) -> Tensor:
+        dtype = self._operands.as_dtype(dtype)
+        if not holds_tensor((start, stop)):
+            values = np.linspace(start, stop, num, endpoint)
+            default = self._operands.as_dtype(complex if np.iscomplexobj(values) else float)
+            return self.asarray(values, dtype or default, device=device)
+        start, stop = torch.broadcast_tensors(*map(self._inexact, self._promoted(start, stop)))
+        weights = np.linspace(0, 1, num, endpoint).reshape((num,) + (1,) * start.ndim)
+        t = self._tensor(weights, start.dtype)
+        return self.asarray(start * (1 - t) + stop * t, dtype, device=device)
+
+    def full(self, shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+        return self.asarray(fill_value, dtype, device=device).expand(_ints(shape)).clone()
+
+    def full_like(self, x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+        x = self._tensor(x)
+        return self.full(x.shape, fill_value, dtype or x.dtype, device=device or x.device)
+
+    def identity(self, n: int, dtype: Any = float) -> Tensor:
+        return torch.eye(n, dtype=self._operands.as_dtype(dtype), device=self._operands.device)
+
+    def meshgrid(self, *arrays: Any, indexing: str = "xy") -> list[Tensor]:
+        return list(torch.meshgrid(self._promoted(*arrays), indexing=indexing)) if arrays else []
+
+    def tril(self, x: Any, /, k: int = 0) -> Tensor:
+        return torch.tril(self._tensor(x), k)
+
+    def triu(self, x: Any, /, k: int = 0) -> Tensor:
+        return torch.triu(self._tensor(x), k)
+
+    def diag(self, x: Any, /, k: int = 0) -> Tensor:
+        return torch.diag(self._tensor(x), k)
+
+    # Elements
+
+    def where(self, condition: Any, a: Any, b: Any, /) -> Tensor:
+        if type(condition) is not Tensor or condition.dtype is not torch.bool:
+            condition = self._tensor(condition, torch.bool)
+        if not (type(a) is type(b) is Tensor and a.dtype is b.dtype):
+            a, b = self._promoted(a, b)
+        return torch.where(condition, a, b)
+
+    def clip(self, x: Any, /, min: Any = None, max: Any = None) -> Tensor:
+        # Not `clamp`, whose derivative on a bound differs from that of the other frameworks.
+        t = self._tensor(x)
+        t = t if min is None else torch.maximum(*self._promoted(t, min))
+        return t if max is None else torch.minimum(*self._promoted(t, max))
+
+    def equal(self, a: Any, b: Any, /) -> Tensor:
+        return torch.eq(*self._promoted(a, b))
+
+    def isclose(self, a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+        a, b = self._promoted(a, b)
+        return torch.isclose(a, b, rtol, atol)
+
+    def allclose(self, a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+        return self.isclose(a, b, rtol, atol).all()
+
+    def conj(self, x: Any, /) -> Tensor:
+        return torch.conj(self._tensor(x)).resolve_conj()
+
+    def imag(self, x: Any, /) -> Tensor:
+        t = self._tensor(x)
+        return t.imag if t.is_complex() else torch.zeros_like(t)
+
+    def sign(self, x: Any, /) -> Tensor:
+        t = self._tensor(x)
+        return torch.sgn(t) if t.is_complex() else torch.where(t.isnan(), t, torch.sign(t))
+
+    def round(self, x: Any, /, decimals: int = 0) -> Tensor:
+        t = self._tensor(x)
+        if t.is_complex():
+            return torch.complex(self.round(t.real, decimals), self.round(t.imag, decimals))
+        return torch.round(t, decimals=decimals) if decimals else torch.round(t)
+
+    def cbrt(self, x: Any, /) -> Tensor:
+        t = self._inexact(x)
+        return torch.sign(t) * torch.abs(t) ** (1 / 3)
+
+    # Reductions
+
+    def sum(self, x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: Any = False) -> Tensor:
+        if type(x) is Tensor and axis is None and dtype is None and not keepdims:
+            return x.sum()
+        return _reduce(torch.sum, self._tensor(x), axis, keepdims, dtype=self._operands.as_dtype(dtype))
+
+    def mean(self, x: Any, /, axis: Axes = None, *, keepdims: Any = False) -> Tensor:
+        return _reduce(torch.mean, self._inexact(x), axis, keepdims)
+
+    def prod(self, x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: Any = False) -> Tensor:
+        t = self.asarray(x, dtype)
+        for dim in sorted(_dims(t, axis), reverse=True):
+            t = torch.prod(t, dim, keepdim=keepdims)
+        return t
+
+    def max(self, x: Any, /, axis: Axes = None, *, keepdims: Any = False) -> Tensor:
+        return _reduce(torch.amax, self._tensor(x), axis, keepdims)
+
+    def min(self, x: Any, /, axis: Axes = None, *, keepdims: Any = False) -> Tensor:
+        return _reduce(torch.amin, self._tensor(x), axis, keepdims)
+
+    def all(self, x: Any, /, axis: Axes = None, *, keepdims: Any = False) -> Tensor:
+        return _reduce(torch.all, self._tensor(x, torch.bool), axis, keepdims)
+
+    def any(self, x: Any, /, axis: Axes = None, *, keepdims: Any = False) -> Tensor:
+        return _reduce(torch.any, self._tensor(x, torch.bool), axis, keepdims)
+
+    def var(
+        self, x: Any, /, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: Any = False
+    ) -> Tensor:
+        return _reduce(torch.var, self._inexact(x), axis, keepdims, correction=correction or ddof)
+
+    def std(self, x: Any, /, axis: Axes = None, **options: Any) -> Tensor:
+        return torch.sqrt(self.var(x, axis, **options))
+
+    def argmax(self, x: Any, /, axis: int | None = None, *, keepdims: Any = False) -> Tensor:
+        return torch.argmax(self._tensor(x), axis, keepdims)
+
+    def argmin(self, x: Any, /, axis: int | None = None, *, keepdims: Any = False) -> Tensor:
+        return torch.argmin(self._tensor(x), axis, keepdims)
+
+    def cumsum(self, x: Any, /, axis: int | None = None) -> Tensor:
+        return torch.cumsum(self.ravel(x) if axis is None else self._tensor(x), axis or 0)
+
+    def cumprod(self, x: Any, /, axis: int | None = None) -> Tensor:
+        return torch.cumprod(self.ravel(x) if axis is None else self._tensor(x), axis or 0)
+
+    def diff(self, x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+        t = self._tensor(x)
+        if prepend is not None or append is not None:
+            edge = list(t.shape)
+            edge[axis] = 1
+            parts = self._promoted(*(part for part in (prepend, t, append) if part is not None))
+            t = torch.cat([part if part.ndim else part.expand(edge) for part in parts], axis)
+        return torch.diff(t, n, axis)
+
+    def sort(self, x: Any, /, axis: int = -1, *, descending: Any = False, stable: Any = True) -> Tensor:
+        return torch.sort(self._tensor(x), dim=axis, descending=descending, stable=stable).values
+
+    def argsort(self, x: Any, /, axis: int = -1, *, descending: Any = False, stable: Any = True) -> Tensor:
+        return torch.argsort(self._tensor(x), dim=axis, descending=descending, stable=stable)
+
+    def searchsorted(self, a: Any, v: Any, /, side: str = "left", sorter: Any = None) -> Tensor:
+        a, v = (t.detach().contiguous() for t in self._promoted(a, v))
+        return torch.searchsorted(a, v, side=side, sorter=self._operands.unless_plain(sorter))
+
+    def unique_all(self, x: Any, /) -> Any:
+        t = self._tensor(x)
+        found = np.unique_all(t.detach().tolist())
+        first, inverse, counts = map(self._tensor, found[1:])
+        return type(found)(*[t.reshape(-1)[first], first, inverse, counts])  # type: ignore[arg-type]
+
+    def unique_values(self, x: Any, /) -> Any:
+        return self.unique_all(x).values
+
+    def unique_counts(self, x: Any, /) -> Any:
+        found = self.unique_all(x)
+        return type(np.unique_counts(0))(found.values, found.counts)
+
+    def unique_inverse(self, x: Any, /) -> Any:
+        found = self.unique_all(x)
+        return type(np.unique_inverse(0))(found.values, found.inverse_indices)
+
+    # Shapes
+
+    def shape(self, x: Any, /) -> tuple[int, ...]:
+        return tuple(self._tensor(x).shape)
+
+    def ndim(self, x: Any, /) -> int:
+        return self._tensor(x).ndim
+
+    def size(self, x: Any, /) -> int:
+        return self._tensor(x).numel()
+
+    def reshape(self, x: Any, /, shape: Any, *, copy: Any = None) -> Tensor:
+        t = self._tensor(x).reshape(shape)
+        return t.clone() if copy else t
+
+    def ravel(self, x: Any, /) -> Tensor:
+        return self._tensor(x).reshape(-1)
+
+    def transpose(self, x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
+        t = self._tensor(x)
+        return t.permute(tuple(range(t.ndim))[::-1] if axes is None else tuple(axes))
+
+    def moveaxis(self, x: Any, source: Any, destination: Any, /) -> Tensor:
+        return torch.movedim(self._tensor(x), source, destination)
+
+    def swapaxes(self, x: Any, axis1: int, axis2: int, /) -> Tensor:
+        return torch.transpose(self._tensor(x), axis1, axis2)
+
+    def expand_dims(self, x: Any, /, axis: Any = 0) -> Tensor:
+        t = self._tensor(x)
+        for dim in sorted(normalize_axis_tuple(axis, t.ndim + len(_ints(axis)))):
+            t = t.unsqueeze(dim)
+        return t
+
+    def squeeze(self, x: Any, /, axis: Axes = None) -> Tensor:
+        t = self._tensor(x)
+        return t.reshape(np.broadcast_to(0, t.shape).squeeze(axis).shape)
+
+    def broadcast_to(self, x: Any, /, shape: Any) -> Tensor:
+        return self._tensor(x).expand(_ints(shape))
+
+    def broadcast_arrays(self, *arrays: Any) -> list[Tensor]:
+        return list(torch.broadcast_tensors(*map(self._tensor, arrays)))
+
+    def flip(self, x: Any, /, axis: Axes = None) -> Tensor:
+        t = self._tensor(x)
+        return torch.flip(t, _dims(t, axis))
+
+    def roll(self, x: Any, /, shift: Any, axis: Axes = None) -> Tensor:
+        if axis is None:
+            return torch.roll(self._tensor(x), shift)
+        shifts, dims = np.broadcast_arrays(_ints(shift), _ints(axis))
+        return torch.roll(self._tensor(x), shifts.tolist(), dims.tolist())
+
+    def repeat(self, x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
+        repeats = repeats if isinstance(repeats, int) else self._tensor(repeats)
+        return torch.repeat_interleave(self._tensor(x), repeats, axis)
+
+    def tile(self, x: Any, repetitions: Any, /) -> Tensor:
+        return torch.tile(self._tensor(x), _ints(repetitions))
+
+    def take(self, x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
+        t = self.ravel(x) if axis is None else self._tensor(x)
+        before = (slice(None),) * _dims(t, axis or 0)[0]
+        return t[(*before, self._tensor(indices, torch.int64))]
+
+    def take_along_axis(self, x: Any, indices: Any, /, axis: int = -1) -> Tensor:
+        t = self._tensor(x)
+        index = self._tensor(indices, torch.int64)
+        return torch.take_along_dim(t, torch.where(index < 0, index + t.shape[axis], index), axis)
+
+    def diagonal(self, x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return torch.diagonal(self._tensor(x), offset, axis1, axis2)
+
+    def trace(self, x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return self.diagonal(x, offset, axis1, axis2).sum(-1)
+
+    def pad(self, x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+        t = self._tensor(x)
+        places = np.arange(1, t.numel() + 1).reshape(t.shape)
+        if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+            raise NotImplementedError(f"`pad` has no mode {mode!r} on torch.")
+        source = torch.cat([self._tensor(constant_values, t.dtype).reshape(1), t.reshape(-1)])
+        return source[self._tensor(np.pad(places, pad_width, mode))]  # type: ignore[call-overload]
+
+    def split(self, x: Any, sections: Any, /, axis: int = 0) -> list[Tensor]:
+        t = self._tensor(x)
+        if isinstance(sections, int) and t.shape[axis] % sections:
+            raise ValueError("array split does not result in an equal division")
+        return list(torch.tensor_split(t, np.asarray(sections).tolist(), axis))
+
+    # Joining
+
+    def _parts(self, arrays: Any) -> Any:
+        for a in arrays:
+            if type(a) is not Tensor:
+                return self._promoted(*arrays)
+        return tuple(arrays)
+
+    def concat(self, arrays: Any, /, axis: int | None = 0) -> Tensor:
+        parts = self._parts(arrays)
+        return torch.cat([part.reshape(-1) for part in parts]) if axis is None else torch.cat(parts, axis)
+
+    def stack(self, arrays: Any, /, axis: int = 0) -> Tensor:
+        return torch.stack(self._parts(arrays), axis)
+
+    def hstack(self, arrays: Any, /) -> Tensor:
+        return torch.hstack(self._parts(arrays))
+
+    def vstack(self, arrays: Any, /) -> Tensor:
+        return torch.vstack(self._parts(arrays))
+
+    def column_stack(self, arrays: Any, /) -> Tensor:
+        return torch.column_stack(self._parts(arrays))
+
+    def append(self, x: Any, values: Any, /, axis: int | None = None) -> Tensor:
+        return self.concat([x, values], axis)
+
+    # Products
+
+    def tensordot(self, a: Any, b: Any, /, axes: Any = 2) -> Tensor:
+        a, b = self._promoted(a, b)
+        product: Tensor = torch.tensordot(a, b, axes if isinstance(axes, int) else [*map(_ints, axes)])
+        return product
+
+    def dot(self, a: Any, b: Any, /) -> Tensor:
+        if not (type(a) is type(b) is Tensor and a.dtype is b.dtype):
+            a, b = self._promoted(a, b)
+        if a.ndim == 0 or b.ndim == 0:
+            return torch.mul(a, b)
+        return torch.matmul(a, b) if b.ndim <= 2 else self.tensordot(a, b, (-1, -2))
+
+    def vdot(self, a: Any, b: Any, /) -> Tensor:
+        return self.vecdot(self.ravel(a), self.ravel(b))
+
+    def vecdot(self, a: Any, b: Any, /, *, axis: int = -1) -> Tensor:
+        a, b = (t.movedim(axis, -1) for t in self._promoted(a, b))
+        if a.shape[-1] != b.shape[-1]:
+            raise ValueError(f"`vecdot` needs vectors of one length, not {a.shape[-1]} and {b.shape[-1]}.")
+        return torch.sum(a.conj() * b, -1)
+
+    def outer(self, a: Any, b: Any, /) -> Tensor:
+        return torch.outer(*self._promoted(self.ravel(a), self.ravel(b)))
+
+    def cross(self, a: Any, b: Any, /, *, axis: int = -1) -> Tensor:
+        a, b = torch.broadcast_tensors(*(t.movedim(axis, -1) for t in self._promoted(a, b)))
+        return torch.movedim(torch.linalg.cross(a, b), -1, axis)
+
+    def einsum(self, subscripts: str, /, *arrays: Any, optimize: Any = None) -> Tensor:
+        return torch.einsum(subscripts, *self._promoted(*arrays))
+
+
+class Linalg:
+    """What `linalg` does not take from array-api-compat."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self.cross, self.outer = functions.cross, functions.outer
+        self.tensordot, self.vecdot = functions.tensordot, functions.vecdot
+
+    def solve(self, a: Any, b: Any, /) -> Tensor:
+        a, b = (t if is_inexact(t) else self._functions._inexact(t) for t in self._functions._promoted(a, b))
+        if b.ndim > 1:  # Else torch may read a stack of matrices as a stack of vectors.
+            b = b[(None,) * (a.ndim - b.ndim)]
+        solution: Tensor = torch.linalg.solve(a, b)
+        return solution
+
+    def norm(self, x: Any, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        norm: Tensor = torch.linalg.norm(self._functions._inexact(x), ord, axis, keepdims)
+        return norm

@@ -1,0 +1,152 @@
+"""The Array API on tensors, with NumPy's tolerance for mixed arguments and its common spellings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anydiff_torch._functions import Functions, Linalg
+from anydiff_torch._operands import Operands
+
+_ALIASES = {
+    "absolute": "abs",
+    "amax": "max",
+    "amin": "min",
+    "arccos": "acos",
+    "arccosh": "acosh",
+    "arcsin": "asin",
+    "arcsinh": "asinh",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "arctanh": "atanh",
+    "around": "round",
+    "bool_": "bool",
+    "concatenate": "concat",
+    "conjugate": "conj",
+    "degrees": "rad2deg",
+    "fabs": "abs",
+    "mod": "remainder",
+    "permute_dims": "transpose",
+    "power": "pow",
+    "radians": "deg2rad",
+    "rint": "round",
+    "true_divide": "divide",
+}
+_UNARY = "abs ceil floor isfinite isinf isnan logical_not negative positive square trunc"
+_UNARY_INEXACT = """acos acosh angle asin asinh atan atanh cos cosh deg2rad exp exp2 expm1 log log10 log1p log2
+    rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
+_BINARY = """add floor_divide fmax fmin fmod greater greater_equal inner kron less less_equal logical_and
+    logical_or logical_xor matmul maximum minimum multiply not_equal pow remainder subtract"""
+_BINARY_INEXACT = "atan2 copysign divide hypot logaddexp logaddexp2 nextafter"
+_CREATION = "empty eye ones zeros fftfreq rfftfreq"
+_TAKE_NO_ARRAY = "broadcast_shapes can_cast finfo from_dlpack iinfo isdtype result_type"
+
+
+class _Namespace(ModuleType):
+    """Finds each function on first use: among our own, or else in array-api-compat with converted arguments."""
+
+    def __init__(self, name: str, operands: Operands, own: object, compat: ModuleType) -> None:
+        super().__init__(name, __doc__)
+        self._operands, self._own, self._compat = operands, own, compat
+
+    def __getattr__(self, name: str) -> Any:
+        found = self._find(_ALIASES.get(name, name))
+        setattr(self, name, found)
+        return found
+
+    def _find(self, name: str) -> Any:
+        if name.startswith("_") and not name.startswith("__array_"):
+            raise AttributeError(name)
+        if hasattr(self._own, name):
+            return getattr(self._own, name)
+        operands = self._operands
+        for names, wrap, inexact in (
+            (_UNARY, _unary, False),
+            (_UNARY_INEXACT, _unary, True),
+            (_BINARY, _binary, False),
+            (_BINARY_INEXACT, _binary, True),
+        ):
+            if name in names.split():
+                return wrap(getattr(torch, name), operands, inexact)
+        if not hasattr(self._compat, name):
+            raise AttributeError(f"The namespace for torch has no `{name}`.")
+        found = getattr(self._compat, name)
+        if not callable(found) or isinstance(found, type) or name in _TAKE_NO_ARRAY.split() or name[0] == "_":
+            return found
+        if name in _CREATION.split():
+            return _creation(found, operands)
+        return _general(found, operands)
+
+
+def _unary(op: Callable[..., Tensor], operands: Operands, inexact: bool) -> Callable[..., Tensor]:
+    dtype, convert = operands.dtype, operands.inexact if inexact else operands.tensor
+
+    def unary(x: Any, /) -> Tensor:
+        return op(x if type(x) is Tensor and x.dtype is dtype else convert(x))
+
+    return unary
+
+
+def _binary(op: Callable[..., Tensor], operands: Operands, inexact: bool) -> Callable[..., Tensor]:
+    dtype = operands.dtype
+
+    def binary(a: Any, b: Any, /) -> Tensor:
+        if type(a) is type(b) is Tensor and a.dtype is b.dtype is dtype:
+            return op(a, b)
+        if op is torch.pow and type(a) is Tensor and a.dtype is dtype and type(b) in (int, float):
+            return op(a, b)  # A scalar exponent has a much faster kernel.
+        a, b = operands.promoted(a, b)
+        return op(operands.inexact(a), operands.inexact(b)) if inexact else op(a, b)
+
+    return binary
+
+
+def _creation(op: Callable[..., Tensor], operands: Operands) -> Callable[..., Tensor]:
+    def create(*args: Any, dtype: Any = None, device: Any = None, **kwargs: Any) -> Tensor:
+        dtype = operands.as_dtype(dtype) or operands.dtype
+        return op(*args, dtype=dtype, device=device or operands.device, **kwargs)
+
+    return create
+
+
+def _general(op: Callable[..., Any], operands: Operands) -> Callable[..., Any]:
+    def general(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(x) is not Tensor:
+            x = operands.tensor(x)
+        if args:
+            args = tuple(map(operands.unless_plain, args))
+        if kwargs:
+            kwargs = {
+                key: operands.as_dtype(value) if key == "dtype" else operands.unless_plain(value)
+                for key, value in kwargs.items()
+            }
+        return op(x, *args, **kwargs)
+
+    return general
+
+
+@functools.cache
+def _namespace(dtype: torch.dtype, device: torch.device) -> ModuleType:
+    from array_api_compat import torch as compat
+
+    if dtype.is_complex or dtype.is_floating_point:
+        operands = Operands(dtype.to_real(), device)
+    else:
+        operands = Operands(torch.float32 if device.type == "mps" else torch.float64, device)
+    functions = Functions(operands)
+    namespace = _Namespace("anydiff_torch.namespace", operands, functions, compat)
+    vars(namespace).update(
+        linalg=_Namespace("anydiff_torch.namespace.linalg", operands, Linalg(functions), compat.linalg),
+        fft=_Namespace("anydiff_torch.namespace.fft", operands, None, compat.fft),
+    )
+    return namespace
+
+
+def namespace_for(like: Tensor) -> Any:
+    """The namespace whose new arrays have the precision and device of `like`."""
+    return _namespace(like.dtype, like.device)
