@@ -89,5 +89,5 @@ def _add_linear_rules(operation: Any, same: Callable[..., Array]) -> None:
         defvjp(operation, lambda y, x, *args, **kwargs: ops.transposed(lambda g: same(g, *args, **kwargs), x))
 
 
-_add_linear_rules(anp._astype, xp.astype)
+_add_linear_rules(anp.astype, xp.astype)
 _add_linear_rules(anp.take, xp.take)
