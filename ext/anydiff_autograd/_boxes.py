@@ -1,4 +1,4 @@
-"""Gives autograd's `ArrayBox` the attributes and rules that it lacks. Nothing that exists is replaced."""
+"""Gives autograd's `ArrayBox` the attributes that it lacks. Nothing that exists is replaced."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from typing import Any, NoReturn
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import primitive_jvps, primitive_vjps
-from autograd.extend import defjvp, defvjp
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval, isbox
 
 from anydiff.extend import Array, Escapes, errors
 from anydiff_autograd import _functions as xp
-from anydiff_autograd import _operations as ops
 
 
 def _is_ours(box: Array) -> bool:
@@ -30,7 +27,7 @@ def _package(frame: FrameType) -> str:
 
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise errors.UntraceableError(
-        f"`<f>` gave a traced value to plain NumPy, which autograd cannot follow: {Escapes.locate('the call')}",
+        f"`<f>` gave a traced value to plain NumPy, out of autograd's sight: {Escapes.locate('the call')}",
         "Compute with `xp = ad.namespace(x)`, or wrap the code: `ad.DifferentiateWith(g, ad.FiniteDiff())`.",
     )
 
@@ -79,15 +76,3 @@ _MISSING = {
 for _name, _attribute in _MISSING.items():
     if not any(_name in vars(base) for base in ArrayBox.__mro__[:-1]):
         setattr(ArrayBox, _name, _attribute)
-
-
-def _add_linear_rules(operation: Any, same: Callable[..., Array]) -> None:
-    """Give autograd's `operation` the rules that it lacks, from our function that does the `same`."""
-    if operation not in primitive_jvps:
-        defjvp(operation, lambda g, y, x, *args, **kwargs: same(g, *args, **kwargs))
-    if operation not in primitive_vjps:
-        defvjp(operation, lambda y, x, *args, **kwargs: ops.transposed(lambda g: same(g, *args, **kwargs), x))
-
-
-_add_linear_rules(anp.astype, xp.astype)
-_add_linear_rules(anp.take, xp.take)

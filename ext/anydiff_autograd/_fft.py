@@ -1,4 +1,4 @@
-"""The namespace's `fft` on boxes, all from the complex transform along one axis, which is its own transpose."""
+"""The namespace's `fft` on boxes, all from the 1-D complex transform, which is its own transpose."""
 
 from __future__ import annotations
 

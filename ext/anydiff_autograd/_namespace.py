@@ -22,15 +22,16 @@ _ALIASES = {
     "concatenate": "concat",
     "permute_dims": "transpose",
 }
-_NATIVE = """abs absolute acos add angle arccos arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh conj
-    conjugate cos cosh deg2rad degrees divide exp exp2 expm1 fabs fmax fmin imag log log10 log1p log2 logaddexp
-    logaddexp2 matmul maximum minimum mod moveaxis multiply negative pow power rad2deg radians real reciprocal
-    remainder sin sinh sqrt square subtract swapaxes tan true_divide"""
+_NATIVE = """abs absolute acos add angle arccos arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2
+    atanh conj conjugate cos cosh deg2rad degrees divide exp exp2 expm1 fabs fmax fmin imag log log10 log1p
+    log2 logaddexp logaddexp2 matmul maximum minimum mod moveaxis multiply negative pow power rad2deg
+    radians real reciprocal remainder sin sinh sqrt square subtract swapaxes tan true_divide"""
 """autograd's own rules for these are right."""
-_CONSTANT = """all allclose any argmax argmin argwhere around array_equal can_cast ceil count_nonzero empty_like equal
-    flatnonzero floor floor_divide greater greater_equal isclose iscomplexobj isfinite isin isinf isnan isneginf
-    isposinf isrealobj isscalar less less_equal logical_and logical_not logical_or logical_xor matrix_rank ndim
-    nonzero not_equal ones_like result_type rint round searchsorted shape signbit size trunc zeros_like"""
+_CONSTANT = """all allclose any argmax argmin argwhere around array_equal can_cast ceil count_nonzero
+    empty_like equal flatnonzero floor floor_divide greater greater_equal isclose iscomplexobj isfinite isin
+    isinf isnan isneginf isposinf isrealobj isscalar less less_equal logical_and logical_not logical_or
+    logical_xor matrix_rank ndim nonzero not_equal ones_like result_type rint round searchsorted shape
+    signbit size trunc zeros_like"""
 """These have no derivative, or one that is zero."""
 _BEYOND_NUMPY = "argsort astype clip expand_dims fftfreq rfftfreq sort take_along_axis"
 """Ours serve plain arrays too, since NumPy's lack one of the standard's options."""
@@ -80,7 +81,7 @@ def _refusal(name: str) -> Callable[..., Any]:
     def refuse(*args: Any, **kwargs: Any) -> Any:
         raise errors.UntraceableError(
             f"`<f>` calls a function that has no derivative on autograd: {Escapes.locate(f'`{name}`')}",
-            "Write it with the Array API's functions, or wrap it: `ad.DifferentiateWith(g, ad.FiniteDiff())`.",
+            "Use the Array API's functions, or wrap it: `ad.DifferentiateWith(g, ad.FiniteDiff())`.",
         )
 
     return refuse

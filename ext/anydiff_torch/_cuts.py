@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke
-from anydiff_torch._mixing import precision, widened
+from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
 
 _EXITS = {
@@ -67,7 +67,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 
 class NeedsMixing(BaseException):
-    """Stops a native run that went on without an error, but would lose the graph or precision."""
+    """Stops a native run that went on without an error, but would lose precision or fail in the pullback."""
 
 
 class _Watcher(TorchFunctionMode):
@@ -86,6 +86,8 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
+        if name in FLOOR_DIVISIONS and self._precision is not None and any(map(is_traced, _tensors(args))):
+            raise NeedsMixing
         # Code under `no_grad` cuts on purpose. That includes the `forward` of an `autograd.Function`.
         if self._escapes is not None and (torch.is_grad_enabled() or not self._grad_mode):
             with torch._C.DisableTorchFunction():
@@ -119,9 +121,9 @@ class _Watcher(TorchFunctionMode):
                 return self._leak(f"`{'.' if name.startswith('new') else 'torch.'}{name}(...)`", value)
             return value
 
-        if name in ("as_tensor", "asarray") and args and isinstance(args[0], Tensor):
-            if kwargs.get("requires_grad") is not False:
-                return args, kwargs  # This form stays on the graph.
+        whole = name in ("as_tensor", "asarray") and args and isinstance(args[0], Tensor)
+        if whole and kwargs.get("requires_grad") is not False:
+            return args, kwargs  # This form stays on the graph.
         first = _REBUILDERS[name]
         return (*args[:first], *replace(tuple(args[first:]))), {k: replace(v) for k, v in kwargs.items()}
 

@@ -125,6 +125,10 @@ class Functions:
         t = t if min is None else torch.maximum(*self._promoted(t, min))
         return t if max is None else torch.minimum(*self._promoted(t, max))
 
+    def floor_divide(self, a: Any, b: Any, /) -> Tensor:
+        a, b = self._promoted(a, b)
+        return torch.div(a, b, rounding_mode="floor")
+
     def equal(self, a: Any, b: Any, /) -> Tensor:
         return torch.eq(*self._promoted(a, b))
 

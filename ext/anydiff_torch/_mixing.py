@@ -23,17 +23,20 @@ _DTYPE_FAULTS = (
     "to have dtype",
     "Expected dtype",
 )
+_INDEX_FAULTS = ("step must be greater than zero",)
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
 _COMPARISONS = "lt le gt ge eq ne"
 _TO_FLOAT = frozenset(
-    """add sub rsub mul div true_divide pow __rsub__ __rdiv__ __rtruediv__ __rpow__ __pow__ sqrt exp log sin cos
-    reciprocal""".split()  # noqa: SIM905
+    """add sub rsub mul div true_divide pow __rsub__ __rdiv__ __rtruediv__ __rpow__ __pow__
+    sqrt exp log sin cos reciprocal""".split()  # noqa: SIM905
 )
+FLOOR_DIVISIONS = ("__floordiv__", "__rfloordiv__", "floor_divide")
+"""torch runs these on floats, but fails later for want of their derivative."""
 
 
 def needs_mixing(error: Exception) -> bool:
-    """Whether `error` may be torch's refusal of a NumPy operand or of two precisions."""
-    return any(fault in str(error) for fault in _NUMPY_FAULTS + _DTYPE_FAULTS)
+    """Whether `error` may be torch's refusal of a NumPy operand, of two precisions, or of `x[::-1]`."""
+    return any(fault in str(error) for fault in _NUMPY_FAULTS + _DTYPE_FAULTS + _INDEX_FAULTS)
 
 
 def widened(func: Any, args: tuple[Any, ...], out: Tensor, dtype: torch.dtype) -> Tensor | None:
@@ -108,6 +111,11 @@ class _Mixing(TorchFunctionMode):
         if name not in ("tensor", "as_tensor", "asarray", "new_tensor", "__array_wrap__"):
             args = self._convert(args)
             kwargs = {key: self._convert(value) for key, value in kwargs.items()}
+        if name in FLOOR_DIVISIONS:
+            a, b = self._operands.promoted(*(args[::-1] if name == "__rfloordiv__" else args))
+            return self.mark(torch.div(a, b, rounding_mode="floor"))
+        if name in ("__getitem__", "__setitem__") and _steps_back(args[1]):
+            return self.mark(_index_backwards(*args))
         try:
             out = func(*args, **kwargs)
         except RuntimeError as error:
@@ -121,8 +129,40 @@ class _Mixing(TorchFunctionMode):
         return self.mark(out)
 
 
+def _steps_back(index: Any) -> bool:
+    items = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(item, slice) and item.step is not None and item.step < 0 for item in items)
+
+
+def _index_backwards(t: Tensor, index: Any, *value: Any) -> Tensor | None:
+    """`t[index]`, or `t[index] = value`, with each backward slice taken forwards on a flipped tensor."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    widths = [
+        0
+        if item is None or item is ... or isinstance(item, bool)
+        else 1
+        if not isinstance(item, Tensor) or item.dtype is not torch.bool
+        else item.ndim
+        for item in items
+    ]
+    dim, flipped = 0, []
+    for i, item in enumerate(items):
+        if _steps_back(item):
+            last = t.shape[dim] - 1
+            start, stop, step = item.indices(last + 1)
+            items[i] = slice(last - start, last - stop, -step)
+            flipped.append(dim)
+        dim += t.ndim - sum(widths) if item is ... else widths[i]
+    mirror = t.flip(flipped)
+    if not value:
+        return mirror[tuple(items)]
+    mirror[tuple(items)] = value[0]
+    t.copy_(mirror.flip(flipped))
+    return None
+
+
 def _promoted(args: tuple[Any, ...], writes: bool) -> list[Any]:
-    """`args` with their float tensors in one dtype: that of the first if it is written to, else the widest."""
+    """`args` with their tensors in one dtype: the first's if it is written to, else the widest."""
     tensors = [a for a in args if isinstance(a, Tensor)]
     dtype = tensors[0].dtype if tensors else torch.bool
     for t in () if writes else tensors:

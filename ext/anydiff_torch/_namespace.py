@@ -38,9 +38,9 @@ _ALIASES = {
     "true_divide": "divide",
 }
 _UNARY = "abs ceil floor isfinite isinf isnan logical_not negative positive square trunc"
-_UNARY_INEXACT = """acos acosh angle asin asinh atan atanh cos cosh deg2rad exp exp2 expm1 log log10 log1p log2
-    rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
-_BINARY = """add floor_divide fmax fmin fmod greater greater_equal inner kron less less_equal logical_and
+_UNARY_INEXACT = """acos acosh angle asin asinh atan atanh cos cosh deg2rad exp exp2 expm1 log log10 log1p
+    log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
+_BINARY = """add fmax fmin fmod greater greater_equal inner kron less less_equal logical_and
     logical_or logical_xor matmul maximum minimum multiply not_equal pow remainder subtract"""
 _BINARY_INEXACT = "atan2 copysign divide hypot logaddexp logaddexp2 nextafter"
 _CREATION = "empty eye ones zeros fftfreq rfftfreq"
@@ -48,7 +48,7 @@ _TAKE_NO_ARRAY = "broadcast_shapes can_cast finfo from_dlpack iinfo isdtype resu
 
 
 class _Namespace(ModuleType):
-    """Finds each function on first use: among our own, or else in array-api-compat with converted arguments."""
+    """Finds each function on first use: among our own, or else in array-api-compat."""
 
     def __init__(self, name: str, operands: Operands, own: object, compat: ModuleType) -> None:
         super().__init__(name, __doc__)

@@ -28,7 +28,7 @@ class _TorchRunner:
         try:
             if not self._learned:
                 return self._learn(invoke, xs, constants, mixing)
-            if self._writes:
+            if self._writes or torch.is_inference_mode_enabled():  # No versions are kept in inference mode.
                 return (mixed(invoke) if mixing else invoke)(_copied(xs), _copied(constants))
             return self._lend(mixed(invoke) if mixing else invoke, xs, constants)
         except NeedsMixing:
@@ -62,7 +62,7 @@ class _TorchRunner:
             raise errors.UnsupportedInputError(
                 "`<f>` wrote into an array that it was given, which it did not do when it was prepared. "
                 "The array was not copied, so the caller's has changed.",
-                "Restore the array and call again: it is copied from now on. Or let `<f>` write to a `.clone()`.",
+                "Restore the array and call again: it is copied from now on. Or write to a `.clone()`.",
             )
         return result
 
@@ -82,7 +82,7 @@ class _TorchRunner:
             result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder(xs))
         else:
             result = watch(None, xs)
-        self._learned = self._learned or traced
+        self._learned = self._learned or traced or not self._check_cuts
         return result
 
 
@@ -95,9 +95,9 @@ def _copied(arrays: Arrays) -> Arrays:
 
 
 def _differs(copy: Array, original: Array) -> bool:
-    if not isinstance(copy, Tensor) or copy.is_inference():
+    if not isinstance(copy, Tensor):
         return False
-    if copy._version:
+    if copy.is_inference() or copy._version:
         return True
     try:  # A write through `.data` or `.numpy()` leaves the version as it was.
         return not torch.equal(copy, original)

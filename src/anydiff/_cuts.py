@@ -1,4 +1,4 @@
-"""Tells a cut trace from harmless logging: nudge only the values that left the trace, and see if `y` follows."""
+"""Tells a cut trace from harmless logging: nudge the values that left the trace, and see if `y` follows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from anydiff._framework import Array, Arrays
 from anydiff.errors import UntraceableError
 
 _LADDER = (1.0, 1.25, 1.5, 1.75)
-"""Evenly spaced multiples of a nudge. Along them a flow moves `y` evenly, and a branch moves it once or never."""
+"""Multiples of a nudge. Along them a flow moves `y` evenly, and a branch moves it once or never."""
 _ROUNDING = 4
 """A change of `y` by fewer units in the last place than this is put down to rounding."""
 _LIBRARIES = ("anydiff", "autograd", "jax", "jaxlib", "torch", "numpy", "array_api_compat")
@@ -62,7 +62,7 @@ class Escapes:
         return installed or Site(call, "<unknown>", 0)
 
     def leak(self, call: str, value: Array) -> Array | None:
-        """Note that the NumPy `value` leaves the trace by `call`. Returns what to give instead, if anything."""
+        """Note that the NumPy `value` leaves the trace by `call`. Returns its stand-in, if any."""
         site = self.locate(call)
         self._counts[site] += 1
         self._eps = max(self._eps, float(np.finfo(value.dtype).eps))
@@ -150,7 +150,8 @@ class _Trial:
                     "`<f>` cuts the trace, so part of its derivative would be lost. Its output depends on a "
                     "value that was taken out by " + "\nand by ".join(map(str, group)),
                     "Keep the value an array: compute with `xp = ad.namespace(x)`, and join values with "
-                    "`xp.stack`. For code that cannot be traced, use `ad.DifferentiateWith(g, ad.FiniteDiff())`. "
+                    "`xp.stack`. For code that cannot be traced, use "
+                    "`ad.DifferentiateWith(g, ad.FiniteDiff())`.\n"
                     "If the cut is meant, take the value from `ad.stop_gradient(...)`.",
                 )
 

@@ -1,0 +1,68 @@
+"""Our own rules for the array methods whose rules in autograd are wrong or missing.
+
+autograd makes each node of a trace with the class of its parent's, so they apply in anydiff's traces only.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import autograd.numpy as anp
+from autograd.core import JVPNode, VJPNode, backward_pass
+from autograd.tracer import isbox, new_box, notrace_primitives
+
+from anydiff.extend import Array
+from anydiff_autograd import _functions as xp
+
+_TOP = sys.float_info.max
+_BOTH = {anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
+_FORWARD = {**_BOTH, anp.astype: xp.astype, anp.max: xp.max, anp.min: xp.min}
+_REVERSE = {
+    **_BOTH,
+    anp.diagonal: xp.diagonal,
+    anp.repeat: xp.repeat,
+    anp.trace: xp.trace,
+    anp.transpose: xp.transpose,
+}
+
+
+def _retraced(same: Callable[..., Array], root: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The node of `same(*args)`, in a trace of its own that starts at the first argument."""
+    options = {key: value for key, value in kwargs.items() if value is not None}
+    y = same(new_box(args[0], _TOP, root), *args[1:], **options)
+    return y._node if isbox(y) and y._trace == _TOP else None
+
+
+class _Forward(JVPNode):  # type: ignore[misc]
+    __slots__ = ()
+
+    def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
+        if fun in _FORWARD and (
+            node := _retraced(_FORWARD[fun], JVPNode.new_root(parents[0].g), args, kwargs)
+        ):
+            self.g = node.g
+        else:
+            JVPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
+
+
+class _Reverse(VJPNode):  # type: ignore[misc]
+    __slots__ = ()
+
+    def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
+        if fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
+            self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)
+        else:
+            VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
+
+
+_CORRECTED = {JVPNode: _Forward, VJPNode: _Reverse}
+notrace_primitives.update({ours: notrace_primitives[theirs] for theirs, ours in _CORRECTED.items()})
+
+
+def correct(x: Array) -> None:
+    """Make all that is computed from the input `x` use the corrected rules."""
+    while isbox(x) and type(x._trace) is float:
+        x._node.__class__ = _CORRECTED.get(type(x._node), type(x._node))
+        x = x._value
