@@ -17,9 +17,9 @@ from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
 
 _TOP = sys.float_info.max
-_BOTH = {anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
-_FORWARD = {**_BOTH, anp.astype: xp.astype, anp.max: xp.max, anp.min: xp.min}
-_REVERSE = {
+_BOTH: dict[Any, Any] = {anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
+_FORWARD: dict[Any, Any] = {**_BOTH, anp.astype: xp.astype, anp.max: xp.max, anp.min: xp.min}
+_REVERSE: dict[Any, Any] = {
     **_BOTH,
     anp.diagonal: xp.diagonal,
     anp.repeat: xp.repeat,
@@ -42,7 +42,7 @@ class _Forward(JVPNode):  # type: ignore[misc]
         if fun in _FORWARD and (
             node := _retraced(_FORWARD[fun], JVPNode.new_root(parents[0].g), args, kwargs)
         ):
-            self.g = node.g
+            self.initialize_root(node.g)
         else:
             JVPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 
@@ -52,7 +52,7 @@ class _Reverse(VJPNode):  # type: ignore[misc]
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
-            self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)
+            self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)  # type: ignore[misc]
         else:
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 

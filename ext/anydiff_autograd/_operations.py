@@ -26,7 +26,8 @@ def holds_box(value: object) -> bool:
 
 
 def shape(x: Array) -> tuple[int, ...]:
-    return np.shape(getval(x))
+    found: tuple[int, ...] = np.shape(getval(x))
+    return found
 
 
 def is_complex(x: Array) -> bool:

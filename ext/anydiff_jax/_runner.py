@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,24 +34,49 @@ def _is_concrete(a: Array) -> bool:
     return not isinstance(a, Tracer) or a.to_concrete_value() is not None
 
 
-def _depends(a: Tracer, xs: Arrays) -> bool:
+def _depends(a: Array, xs: Arrays) -> bool:
     traces = [layer._trace for x in xs for layer in _layers(x)]
     return any(layer._trace in traces and type(layer.tangent).__name__ != "Zero" for layer in _layers(a))
 
 
-def _item(self: Tracer, *args: Any) -> Any:
-    value = self.__getattr__("item")(*args)
-    if isinstance(value, (float, complex)):
-        for escapes, xs in _WATCHERS.get():
-            if _depends(self, xs):
-                nudged = escapes.leak("`.item()`", np.asarray(value, _read(self).dtype))
-                value = value if nudged is None else nudged.item()
+class _ItemHook:
+    """Wraps `Tracer.item` while any thread is in a watched run. For other threads it only forwards.
+
+    A profiler hook could see the call too, but it is slow and cannot nudge the result.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original = Tracer.item
+
+    @contextlib.contextmanager
+    def watching(self, escapes: Escapes, xs: Arrays) -> Iterator[None]:
+        token = _WATCHERS.set((*_WATCHERS.get(), (escapes, xs)))
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+            _WATCHERS.reset(token)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._users += change
+            method = functools.partialmethod(_item, self._original) if self._users else self._original
+            Tracer.item = method  # type: ignore[method-assign, assignment]
+
+
+def _item(tracer: Array, original: Any, *args: Any) -> Any:
+    value = original(tracer, *args)
+    for escapes, xs in _WATCHERS.get() if isinstance(value, (float, complex)) else ():
+        if _depends(tracer, xs):
+            nudged = escapes.leak("`.item()`", np.asarray(value, _read(tracer).dtype))
+            value = value if nudged is None else nudged.item()
     return value
 
 
-# A tracer finds `item` through `__getattr__`, so this replaces nothing, and outside a watched run it only
-# forwards. A profiler hook could see the call too, but is slow and cannot nudge the result.
-Tracer.item = _item  # type: ignore[attr-defined]
+_HOOK = _ItemHook()
 
 
 class _JaxRunner:
@@ -62,11 +90,8 @@ class _JaxRunner:
             return self._run(invoke, xs, constants)
 
         def watch(escapes: Escapes, at: Arrays) -> tuple[Arrays, Any]:
-            token = _WATCHERS.set((*_WATCHERS.get(), (escapes, xs)))
-            try:
+            with _HOOK.watching(escapes, xs):
                 return self._run(invoke, at, constants)
-            finally:
-                _WATCHERS.reset(token)
 
         result = Escapes.check(watch, xs, read=_read, shift=lambda x, step: x + step.astype(x.dtype))
         self._checked = True

@@ -307,7 +307,7 @@ class Functions:
 
     def take(self, x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
         t = self.ravel(x) if axis is None else self._tensor(x)
-        before = (slice(None),) * _dims(t, axis or 0)[0]
+        before: Any = (slice(None),) * _dims(t, axis or 0)[0]
         return t[(*before, self._tensor(indices, torch.int64))]
 
     def take_along_axis(self, x: Any, indices: Any, /, axis: int = -1) -> Tensor:
