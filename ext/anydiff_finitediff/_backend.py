@@ -122,7 +122,11 @@ class FiniteDiff(Backend):
 
         return f.batch(batch) if isinstance(f, Differences) else None
 
-    # QUADRATIC
+    def quadratic(self, f: Flat, xs: Arrays, dxs: Arrays | None) -> tuple[Arrays, Array, Array]:
+        from anydiff_finitediff._quadratic import quadratic
+
+        differences = self._at(f, xs)
+        return differences.site.ys, *quadratic(differences, dxs)
 
 
 def _check_executor(executor: object) -> None:

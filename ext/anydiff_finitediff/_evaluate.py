@@ -51,11 +51,13 @@ class Evaluator:
             if self._bar is not None:
                 self._bar.close()
 
-    def __call__(self, lines: Lines, which: Array, t: Array, spare: Array = None) -> tuple[Array, Array]:
+    def __call__(
+        self, lines: Lines, which: Array, t: Array, gamble: Array = None, patience: float = 1
+    ) -> tuple[Array, Array]:
         """`(t, values)`: each step as it was after rounding, and a row of `f`'s outputs for each.
 
-        Any exception is raised, unless `spare` is given. Then one that may mark the edge of the domain gives
-        NaN, so long as some point of its line does not fail. At a point where `spare` is true, any does.
+        An exception gives NaN if its point is a `gamble`, or if it may mark the edge of the domain and its
+        line has failed fewer than `patience` times. Any other is raised.
         """
         site, reached = self._site, np.empty(len(t))
         size = max(_BLOCK // max(site.x.size, 1), 1)
@@ -79,9 +81,11 @@ class Evaluator:
                 else:
                     line = which[index]
                     failures[line] += 1
-                    if spare is None or not _excused(outcome, spare[index], failures[line], which == line):
-                        note = f"Raised while FiniteDiff moved {lines.name(line)} by {t[index]:.3g}."
-                        outcome.add_note(note)
+                    edge = marks_an_edge(outcome) and failures[line] < patience
+                    if not (edge or (gamble is not None and gamble[index])):
+                        outcome.add_note(
+                            f"Raised while FiniteDiff moved {lines.name(line)} by {t[index]:.3g}."
+                        )
                         raise outcome
                     results[index] = [np.full_like(y, np.nan) for y in site.ys]
                 if self._bar is not None:
@@ -114,12 +118,6 @@ class Evaluator:
             if a.dtype.kind == "c" and outputs.dtypes[index].kind != "c":
                 batch[index] = np.where(a.imag == 0, a.real, np.nan)  # Such as a root of a negative number.
         return outputs.pack(batch, len(results))
-
-
-def _excused(error: Exception, spare: bool, failures: int, siblings: Array) -> bool:
-    if isinstance(error, errors.DifferentiationError) and not isinstance(error, ValueError):
-        return False
-    return bool(spare) or (marks_an_edge(error) and failures < max(siblings.sum(), 3))
 
 
 def _progress_bar() -> Any:

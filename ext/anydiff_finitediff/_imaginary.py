@@ -1,17 +1,105 @@
+"""Complex steps, and the check that the function is one for which they hold."""
+
 from __future__ import annotations
 
 import numpy as np
 
+from anydiff.extend import Array, Arrays, Coordinates, Flat, errors
+from anydiff_finitediff import _adaptive, _estimates
+from anydiff_finitediff._evaluate import Evaluator
+from anydiff_finitediff._ladder import ladder
+from anydiff_finitediff._lines import Lines, Split, sizes, split
 from anydiff_finitediff._site import Site
+
+_ADVICE = "Use FiniteDiff() or an exact backend."
 
 
 class ImaginarySteps:
-    def __init__(self, f, xs, coordinates):
-        self.site, self.xs = Site(f, xs, coordinates), xs
+    """Called with one direction, it is the pushforward. `batch` takes many."""
 
-    def __call__(self, dxs):
-        ys = self.site.f([x + 1e-20j * dx for x, dx in zip(self.xs, dxs)])
-        return [np.imag(y) * 1e20 for y in ys]
+    def __init__(self, f: Flat, xs: Arrays, coordinates: Coordinates | None) -> None:
+        if any(x.dtype.kind == "c" for x in xs):
+            raise errors.UnsupportedInputError(
+                "ComplexStep needs the imaginary part for its step, so x must be real.", _ADVICE
+            )
+        self.site = Site(f, xs, coordinates)
+        if self.site.outputs.is_complex:
+            raise errors.UnsupportedOutputError(
+                "ComplexStep needs the imaginary part for its step, so `<f>` must return real values.",
+                _ADVICE,
+            )
 
-    def batch(self, batch):
-        return [np.stack(leaf) for leaf in zip(*map(self, zip(*batch)))]
+    def __call__(self, dxs: Arrays) -> Arrays:
+        return [dy[0] for dy in self.batch([np.asarray(dx)[None] for dx in dxs])]
+
+    def batch(self, batch: Arrays) -> list[Array]:
+        site, count = self.site, len(batch[0])
+        with np.errstate(all="ignore"):
+            parts = split(site, site.inputs.pack(batch, count), by_size=True)
+            values = self._along(parts.lines)
+            self._verify(parts.lines, values)
+            return site.outputs.unpack(parts.combine(values, count))
+
+    def _along(self, lines: Lines) -> Array:
+        site = self.site
+        # Small enough that its square vanishes, and no smaller, lest the imaginary parts underflow.
+        size = lines.least(np.minimum(sizes(site, lines.places), 1))
+        eps, tiny = min(site.x_eps.max(initial=0), 2.0**-23), min(site.x_tiny.max(initial=0), 2.0**-126)
+        steps = 2.0 ** np.floor(np.log2(np.maximum(size * eps**1.5, tiny / eps**0.25)))
+        xs = site.inputs.unpack(site.x[None])
+        dtypes = [np.result_type(np.complex64, x.real.dtype if x.itemsize > 2 else np.float32) for x in xs]
+        values = np.empty((len(lines), site.y.size))
+        for line, h in enumerate(steps):
+            members = slice(lines.starts[line], lines.starts[line] + lines.counts[line])
+            move = np.zeros((1, site.x.size))
+            move[0, lines.places[members]] = h * lines.weights[members]
+            parts = zip(xs, site.inputs.unpack(move, [float] * len(xs)), dtypes, strict=True)
+            ys = self._evaluate([(x + 1j * dx).astype(dtype)[0] for x, dx, dtype in parts], lines, line)
+            values[line] = site.outputs.pack([y.imag for y in ys], 1)[0] / h
+        # Outside its real domain, a function's imaginary part is no derivative.
+        return np.where(np.isfinite(site.y), values, np.nan)
+
+    def _evaluate(self, xs: Arrays, lines: Lines, line: int) -> Arrays:
+        try:
+            with _estimates.probing():
+                return self.site.f(xs)
+        except Exception as error:
+            raise errors.UntraceableError(
+                f"`<f>` runs on real input but not on the complex step in {lines.name(line)}: "
+                f"{type(error).__name__}: {str(error).partition(chr(10))[0]}",
+                _ADVICE,
+            ) from error
+
+    def _verify(self, lines: Lines, values: Array) -> None:
+        """Compare one random mixture of the lines with real differences; if it fails, find a line to blame."""
+        site = self.site
+        if not len(lines):
+            return
+        weights = np.random.default_rng(0).uniform(0.5, 1, len(lines))
+        weights *= lines.least(sizes(site, lines.places))
+        chosen = np.arange(len(lines))
+        if self._agrees(lines, values, weights, chosen):
+            return
+        while len(chosen) > 1:
+            first, second = np.array_split(chosen, 2)
+            chosen = second if self._agrees(lines, values, weights, first) else first
+        raise errors.UntraceableError(
+            f"The complex step in {lines.name(chosen[0])} disagrees with real differences, so `<f>` drops the "
+            "imaginary part or is not analytic. The usual causes are abs, real, conj, norm and casts to float.",
+            _ADVICE,
+        )
+
+    def _agrees(self, lines: Lines, values: Array, weights: Array, chosen: Array) -> bool:
+        site = self.site
+        rows, members = lines.members(chosen)
+        direction = np.bincount(
+            lines.places[members], lines.weights[members] * weights[chosen][rows], site.x.size
+        )
+        parts: Split = split(site, direction[None], by_size=True)
+        found = _adaptive.differentiate(Evaluator(site), parts.lines, ladder(parts.lines, None), 1)
+        real, error = parts.combine(found.value, 1)[0], parts.combine(found.error, 1, signed=False)[0]
+        terms = weights[chosen, None] * values[chosen]
+        tolerance = 30 * error + lines.eps.max() ** 0.6 * abs(terms).sum(axis=0)
+        # Terms that cancel inside f leave rounding that neither method can see.
+        tolerance += 100 * lines.eps.max() * (abs(site.y) + (real == 0))
+        return not (abs(terms.sum(axis=0) - real) > tolerance).any()

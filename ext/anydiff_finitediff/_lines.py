@@ -22,6 +22,11 @@ class Lines:
         self.ahead = self.behind = np.full(len(starts), np.inf)
         """How far `t` may go each way within the bounds."""
         if site.bounded:
+            for place in places[site.lower[places] == site.upper[places]][:1]:
+                raise errors.BackendConfigError(
+                    f"The bounds of {site.name(place)} are equal, so they leave no room for a difference.",
+                    "Widen them, or take that entry out of x and pass it as a further argument.",
+                )
             self.ahead, self.behind = map(self.least, _rooms(site, places, weights))
 
     def __len__(self) -> int:
@@ -101,11 +106,6 @@ def split(site: Site, directions: Array, *, by_size: bool) -> Split:
     backward = np.zeros(len(rows), bool)
     if site.bounded:
         ahead, behind = _rooms(site, places, weights)
-        for place in places[(ahead == 0) & (behind == 0)][:1]:
-            raise errors.BackendConfigError(
-                f"The bounds of {site.name(place)} are equal, so they leave no room for a difference.",
-                "Widen them, or take that entry out of x and pass it as a further argument.",
-            )
         backward = (ahead < behind) & (ahead < scale / 8)
         scale = np.minimum(scale, 8 * np.maximum(ahead, behind))
     if len(starts) < len(rows):

@@ -50,6 +50,11 @@ class Packing:
             start += width
         return batch
 
+    def magnitudes(self, matrix: Array) -> list[Array]:
+        """`unpack` for errors: real float64 arrays."""
+        wide = [complex if dtype.kind == "c" else float for dtype in self.dtypes]
+        return [abs(a) for a in self.unpack(matrix, wide)]
+
     def entry(self, place: int) -> tuple[int, str]:
         """The entry that a place belongs to, and which part of it."""
         before = 0

@@ -1,0 +1,103 @@
+"""Hessians and their products, from second differences along lines.
+
+With `Q(d)` the second derivative along `d`, a mixed one is `(Q(a + b) - Q(a) - Q(b)) / 2`. That is accurate
+if `a` and `b` are each as long as `f` allows, so each is first measured alone.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anydiff.extend import Array, Arrays
+from anydiff_finitediff._differences import Differences
+from anydiff_finitediff._lines import Lines, split
+
+_BLOCK = 2**20
+
+
+class _Legs(NamedTuple):
+    """Lines measured alone. `length` is a good step on each, signed towards the side with more room."""
+
+    value: Array
+    error: Array
+    length: Array
+
+
+def quadratic(differences: Differences, dxs: Arrays | None) -> tuple[Array, Array]:
+    """The Jacobian, of shape (m, n), and the Hessians, (m, n, n), or their product with `dxs`, (m, n)."""
+    site = differences.site
+    places = np.arange(site.x.size)
+    with differences.evaluate.session():
+        axes = Lines(site, places, places, np.ones(len(places)))
+        first, legs = differences.along(axes, 1), _measure(differences, axes)
+        if dxs is None:
+            second, error = _hessian(differences, legs)
+        else:
+            second, error = _product(differences, legs, site.inputs.pack(dxs, 1))
+        estimates = [_outputs_first(differences, e, errors=True) for e in (first.error, error)]
+        differences.report(2, estimates if differences.adaptive else None)
+        return _outputs_first(differences, first.value), _outputs_first(differences, second)
+
+
+def _outputs_first(differences: Differences, values: Array, *, errors: bool = False) -> Array:
+    """From a last axis of packed outputs to a first axis of their entries."""
+    outputs, shape = differences.site.outputs, values.shape[:-1]
+    rows = values.reshape(int(np.prod(shape)), outputs.size)
+    leaves = outputs.magnitudes(rows) if errors else outputs.unpack(rows)
+    parts = [np.moveaxis(a.reshape(*shape, int(np.prod(a.shape[1:]))), -1, 0) for a in leaves]
+    return np.concatenate(parts) if parts else np.zeros((0, *shape))
+
+
+def _measure(differences: Differences, lines: Lines) -> _Legs:
+    found = differences.along(lines, 2)
+    reach = np.fmin.reduce(found.reach, axis=1, initial=np.inf)
+    reach = np.where(np.isfinite(reach), reach, np.minimum(lines.wide / 16, differences.step or np.inf))
+    reach = np.minimum(reach, np.maximum(lines.ahead, lines.behind))
+    return _Legs(found.value, found.error, np.where(lines.ahead >= lines.behind, reach, -reach))
+
+
+def _mixed(differences: Differences, sums: Lines, a: _Legs, b: _Legs, unit: Array) -> tuple[Array, Array]:
+    """The mixed derivatives and their errors. Line `i` of `sums` reaches `a[i] + b[i]` at `t = unit[i]`."""
+    both = differences.along(sums, 2, unit)
+    ra, rb = (a.length / unit)[:, None], (b.length / unit)[:, None]
+    value = (both.value - ra**2 * a.value - rb**2 * b.value) / (2 * ra * rb)
+    return value, (both.error + ra**2 * a.error + rb**2 * b.error) / abs(2 * ra * rb)
+
+
+def _hessian(differences: Differences, legs: _Legs) -> tuple[Array, Array]:
+    site, (n, m) = differences.site, legs.value.shape
+    legs = legs._replace(length=site.rounded(site.x + legs.length) - site.x)
+    i, j = np.triu_indices(n, 1)
+    a, b = (_Legs(*(field[index] for field in legs)) for index in (i, j))
+    unit = np.maximum(abs(a.length), abs(b.length))
+    weights = np.stack([a.length / unit, b.length / unit], axis=1).ravel()
+    sums = Lines(site, 2 * np.arange(len(i)), np.stack([i, j], axis=1).ravel(), weights)
+    result = np.empty((2, n, n, m))
+    result[:, i, j] = result[:, j, i] = _mixed(differences, sums, a, b, unit)
+    result[:, np.arange(n), np.arange(n)] = legs.value, legs.error
+    return result[0], result[1]
+
+
+def _product(differences: Differences, legs: _Legs, direction: Array) -> tuple[Array, Array]:
+    site, (n, m) = differences.site, legs.value.shape
+    lines, _, gains = split(site, direction, by_size=differences.adaptive)
+    measured, result = _measure(differences, lines), np.zeros((2, n, m))
+    for part, gain in enumerate(gains):
+        members = lines.members(np.array([part]))[1]
+        move = np.zeros(n)
+        move[lines.places[members]] = lines.weights[members] * measured.length[part]
+        for block in np.array_split(np.arange(n), -(-n * n // _BLOCK)):
+            a = _Legs(*(field[block] for field in legs))
+            a = a._replace(length=np.where(move[block] == 0, a.length, np.copysign(a.length, move[block])))
+            b = _Legs(*(field[[part]] for field in measured))
+            moves = np.tile(move, (len(block), 1))
+            moves[np.arange(len(block)), block] += a.length
+            unit = abs(moves).max(axis=1, initial=0)
+            rows, places = np.nonzero(moves)
+            starts = np.flatnonzero(np.diff(rows, prepend=-1))
+            sums = Lines(site, starts, places, moves[rows, places] / unit[rows])
+            value, error = _mixed(differences, sums, a, b, unit)
+            result[:, block] += np.stack([gain * value, abs(gain) * error])
+    return result[0], result[1]
