@@ -17,8 +17,8 @@ from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
 
 _TOP = sys.float_info.max
-_BOTH: dict[Any, Any] = {anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
-_FORWARD: dict[Any, Any] = {**_BOTH, anp.astype: xp.astype, anp.max: xp.max, anp.min: xp.min}
+_BOTH: dict[Any, Any] = {anp.astype: xp.astype, anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
+_FORWARD: dict[Any, Any] = {**_BOTH, anp.max: xp.max, anp.min: xp.min}
 _REVERSE: dict[Any, Any] = {
     **_BOTH,
     anp.diagonal: xp.diagonal,
@@ -35,7 +35,7 @@ def _retraced(same: Callable[..., Array], root: Any, args: Any, kwargs: dict[str
     return y._node if isbox(y) and y._trace == _TOP else None
 
 
-class _Forward(JVPNode):  # type: ignore[misc]
+class ForwardNode(JVPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
@@ -47,7 +47,7 @@ class _Forward(JVPNode):  # type: ignore[misc]
             JVPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 
 
-class _Reverse(VJPNode):  # type: ignore[misc]
+class ReverseNode(VJPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
@@ -57,7 +57,7 @@ class _Reverse(VJPNode):  # type: ignore[misc]
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 
 
-_CORRECTED = {JVPNode: _Forward, VJPNode: _Reverse}
+_CORRECTED = {JVPNode: ForwardNode, VJPNode: ReverseNode}
 notrace_primitives.update({ours: notrace_primitives[theirs] for theirs, ours in _CORRECTED.items()})
 
 
