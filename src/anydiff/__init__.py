@@ -1,4 +1,128 @@
 """One interface for derivatives over JAX, PyTorch, autograd and finite differences."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from anydiff._backend import Backend
+from anydiff._explain import explain
+from anydiff._operators import (
+    pushforward,
+    value_and_pushforward,
+    pullback,
+    value_and_pullback,
+    derivative,
+    value_and_derivative,
+    gradient,
+    value_and_gradient,
+    jacobian,
+    value_and_jacobian,
+    second_derivative,
+    value_derivative_and_second_derivative,
+    hvp,
+    gradient_and_hvp,
+    hessian,
+    value_gradient_and_hessian,
+)
+from anydiff._prepare import Prepared, prepare
+from anydiff._registry import available_backends, backend
+from anydiff._rules.custom_rule import custom_rule
+from anydiff._rules.differentiate_with import DifferentiateWith
+from anydiff._rules.implicit import implicit
+from anydiff._second_order import SecondOrder
 from anydiff._values.public import namespace, ravel, stop_gradient
-from anydiff.errors import *
+from anydiff.errors import (
+    BackendConfigError,
+    BackendUnavailableError,
+    DifferentiationError,
+    ImplicitSolveError,
+    PreparationMismatchError,
+    TangentMismatchError,
+    TooLargeError,
+    UnsupportedInputError,
+    UnsupportedOutputError,
+    UntraceableError,
+)
+
+if TYPE_CHECKING:
+    from anydiff_autograd import Autograd
+    from anydiff_finitediff import ComplexStep
+    from anydiff_finitediff import FiniteDiff
+    from anydiff_jax import Jax
+    from anydiff_torch import Torch
+    from anydiff._numpy import from_numpy
+    from anydiff._auto import Auto
+    from anydiff._sparse import Sparse
+else:
+
+    def __getattr__(name):
+        if name in ("scipy", "testing"):
+            return importlib.import_module(f"anydiff.{name}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'anydiff' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__
+
+
+_LAZY = {
+    "Autograd": "anydiff_autograd",
+    "ComplexStep": "anydiff_finitediff",
+    "FiniteDiff": "anydiff_finitediff",
+    "Jax": "anydiff_jax",
+    "Torch": "anydiff_torch",
+    "from_numpy": "anydiff._numpy",
+    "Auto": "anydiff._auto",
+    "Sparse": "anydiff._sparse",
+}
+
+__all__ = [
+    "Auto",
+    "Autograd",
+    "Backend",
+    "BackendConfigError",
+    "BackendUnavailableError",
+    "ComplexStep",
+    "DifferentiateWith",
+    "DifferentiationError",
+    "FiniteDiff",
+    "ImplicitSolveError",
+    "Jax",
+    "PreparationMismatchError",
+    "Prepared",
+    "SecondOrder",
+    "Sparse",
+    "TangentMismatchError",
+    "TooLargeError",
+    "Torch",
+    "UnsupportedInputError",
+    "UnsupportedOutputError",
+    "UntraceableError",
+    "available_backends",
+    "backend",
+    "custom_rule",
+    "derivative",
+    "explain",
+    "from_numpy",
+    "gradient",
+    "gradient_and_hvp",
+    "hessian",
+    "hvp",
+    "implicit",
+    "jacobian",
+    "namespace",
+    "prepare",
+    "pullback",
+    "pushforward",
+    "ravel",
+    "second_derivative",
+    "stop_gradient",
+    "value_and_derivative",
+    "value_and_gradient",
+    "value_and_jacobian",
+    "value_and_pullback",
+    "value_and_pushforward",
+    "value_derivative_and_second_derivative",
+    "value_gradient_and_hessian",
+]

@@ -11,6 +11,8 @@ from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework
 from anydiff.errors import BackendConfigError
 
 if TYPE_CHECKING:
+    from anydiff._plan import Executor, Request
+    from anydiff._values.call import Template
     from anydiff._values.coordinates import Coordinates
 
 Mode: TypeAlias = Literal["forward", "reverse"]
@@ -74,7 +76,10 @@ class Backend:
         raise NotImplementedError
 
     def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
-        """`(ys, dys -> dxs)`, the adjoint under Re<u, v>. Any of `dys` and `dxs` may be `None` for zero."""
+        """`(ys, dys -> dxs)`, the adjoint under Re<u, v>. Any of `dys` and `dxs` may be `None` for zero.
+
+        The map is called many times, unless the backend has `linearize`.
+        """
         raise NotImplementedError
 
     # The rest is optional.
@@ -122,6 +127,14 @@ class Backend:
 
     def first_order(self) -> Backend:
         """The backend that runs the user's function."""
+        return self
+
+    def _delegate(self, request: Request) -> Executor | None:
+        """For a backend made of others, such as `Sparse`: what runs `request` in the core's place."""
+        return None
+
+    def _choose(self, f: Callable[..., Any], template: Template, arrays: Arrays) -> Backend:
+        """The backend that differentiates a wrapped `f` in this call."""
         return self
 
     def modes(self) -> tuple[Mode, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -64,6 +65,11 @@ class Framework:
     """Whether its arrays can be written to."""
     jit_takes_numpy = False
     """Whether the functions that `Backend.jit` returns accept NumPy arrays."""
+    fingerprint: Callable[[Array], Hashable] = operator.attrgetter("shape", "dtype")
+    """A cheap value that differs whenever an array's shape, dtype or device does."""
+
+    def __reduce__(self) -> Any:
+        return "NUMPY" if self is NUMPY else (type(self.host()).load_framework, ())
 
     # Arrays
 
@@ -75,12 +81,16 @@ class Framework:
         """The Array API namespace for computing with `like`."""
         return np
 
+    def special(self) -> Any:
+        """A namespace with those functions of `scipy.special` that the framework can differentiate."""
+        return None
+
     def spec(self, a: Array) -> Spec:
         return Spec(tuple(a.shape), dtype_name(a.dtype))
 
-    def fingerprint(self, a: Array) -> Hashable:
-        """A cheap value that differs whenever the shape, dtype or device does."""
-        return a.shape, a.dtype
+    def default_real(self) -> str:
+        """The precision of a computation in which only integers are this framework's."""
+        return "float64"
 
     def device(self, a: Array) -> Any:
         """What to pass as `device` for an array that will meet `a`."""
@@ -99,6 +109,10 @@ class Framework:
     def copy(self, a: Array) -> Array:
         return a[()] if a.ndim == 0 else a.copy()
 
+    def ones_like(self, a: Array) -> Array:
+        """Untraced ones."""
+        return np.ones(a.shape, a.dtype)
+
     def astype(self, a: Array, dtype: str) -> Array:
         return a.astype(dtype)
 
@@ -108,6 +122,14 @@ class Framework:
 
     def join_tree(self, recipe: Any, children: Sequence[Any]) -> Any:
         """The inverse of `split_tree`."""
+        raise NotImplementedError
+
+    def parameters(self, model: object) -> dict[str, Array] | None:
+        """The trainable arrays, by name, if `model` is a stateful model that may serve as `x`."""
+        return None
+
+    def with_parameters(self, model: Any, parameters: dict[str, Array]) -> Any:
+        """A copy of `model` that uses `parameters` and shares no state with it."""
         raise NotImplementedError
 
     # Tracing
@@ -138,9 +160,17 @@ class Framework:
             "Implement `Framework.primitive` in its extension, or use another backend outside the wrapper.",
         )
 
-    def abstract(self, f: Flat, specs: Sequence[Spec]) -> Sequence[Spec]:
-        """The specs of `f`'s outputs, found without values. Raises any exception if that cannot be done."""
+    def map(self, f: Flat, batch: Arrays) -> Arrays:
+        """`f`, whose results may hold `None`, over the first axis of `batch`. Only a host with `vmap` needs it."""
         raise NotImplementedError
+
+    def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
+        """Run `f` on arrays that have no values. Raises any exception if that cannot be done."""
+        raise NotImplementedError
+
+    def watch(self) -> Callable[[Arrays], AbstractContextManager[list[Array]]] | None:
+        """If a traced value could be used unnoticed now: `own -> context` that lists those used beside `own`."""
+        return None
 
     def tether(self, results: Arrays, strays: Arrays, error: DifferentiationError) -> Arrays:
         """Make `results`, which depend on the traced `strays` in an unknown way, raise if differentiated."""
@@ -152,6 +182,14 @@ class Framework:
         """Thread-local settings for a call: `wide` if it has 64-bit floats, `detached` if its results leave."""
         return NO_SCOPE
 
+    def isolate(self, wide: bool) -> AbstractContextManager[Any]:
+        """Thread-local settings that make operations run at once, outside any running transformation."""
+        return NO_SCOPE
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """Thread-local settings under which compiled functions and loops run step by step on real values."""
+        return NO_SCOPE
+
     def runner(self, check_cuts: bool) -> Runner:
         """What runs one function, time after time, so that it cannot write to the caller's arrays."""
         return _NumPyRunner()
@@ -160,9 +198,9 @@ class Framework:
         """A function that sets the random generators back to where they are now."""
         return None
 
-    def shield(self, f: Callable[..., Any], *args: Any) -> Any:
-        """`f(*args)`, hidden from a compiler that traces Python bytecode."""
-        return f(*args)
+    def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f`, hidden from a compiler that traces Python bytecode."""
+        return f
 
     def wait(self, results: Arrays) -> None:
         """Raise, as itself, any exception that a wrapped function met while `results` were computed."""

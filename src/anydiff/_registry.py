@@ -67,6 +67,9 @@ def backend(spec: BackendSpec) -> Backend:
             f"Expected a backend, but got {spec!r:.80}.",
             f"Pass an instance such as {example}, a name, or a mapping with a 'name'. It goes right after `f`.",
         )
+    if _plain(name) not in registered():
+        for module in ("anydiff._auto", "anydiff._sparse"):
+            importlib.import_module(module)
     classes = {**registered(), **{c.name: c for c in BACKEND_CLASSES if vars(c).get("name")}, **registered()}
     plain = {_plain(known): cls for known, cls in classes.items()}
     cls = plain.get(_ALIASES.get(_plain(name), _plain(name)))

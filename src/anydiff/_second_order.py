@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 from anydiff._backend import Backend
 from anydiff._registry import BackendSpec, backend, framework_for
+from anydiff._values.coordinates import Coordinates
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -43,6 +44,9 @@ class SecondOrder(Backend):
         if hasattr(own_outer, "mode"):
             own_outer = dataclasses.replace(own_outer, **{"mode": getattr(outer, "mode", "auto")})
         return own_outer, inner
+
+    def bind(self, x: Coordinates) -> Backend:
+        return SecondOrder(self.outer.bind(x), self.inner.bind(x))
 
     def compiles(self) -> Literal["never", "try", "always"]:
         both = {part.compiles() for part in self.second_order()}

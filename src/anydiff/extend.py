@@ -2,7 +2,9 @@
 
 from anydiff import errors
 from anydiff._backend import Backend, Linearization, Mode
+from anydiff._cuts import Escapes
 from anydiff._framework import Array, Arrays, Flat, Framework, Invoke, Runner, Spec
+from anydiff._rules.rule import Rule, received
 from anydiff._values.coordinates import Coordinates
 
 __all__ = [
@@ -10,12 +12,15 @@ __all__ = [
     "Arrays",
     "Backend",
     "Coordinates",
+    "Escapes",
     "Flat",
     "Framework",
     "Invoke",
     "Linearization",
     "Mode",
+    "Rule",
     "Runner",
     "Spec",
     "errors",
+    "received",
 ]

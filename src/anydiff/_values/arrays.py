@@ -21,7 +21,7 @@ _WIDTH = {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3}
 
 
 @functools.lru_cache(maxsize=1024)
-def _owner(cls: type) -> Framework | None:
+def _owner(cls: Any) -> Framework | None:
     if NUMPY.owns(cls):
         return NUMPY
     if cls.__module__ == "builtins":
@@ -31,11 +31,11 @@ def _owner(cls: type) -> Framework | None:
 
 def owner(value: object) -> Framework | None:
     """The framework of an array, or `None` for anything else."""
-    return _owner(value.__class__)
+    return _owner(type(value))
 
 
 def framework_of(a: Array) -> Framework:
-    return _owner(a.__class__) or NUMPY
+    return _owner(type(a)) or NUMPY
 
 
 def leading(arrays: Arrays) -> Array:
@@ -96,9 +96,19 @@ def hand_over(a: Array, target: Framework, device: Any = None) -> Array:
         return a
     if source.mutable:
         return target.adopt(source.export(a), device)
-    if source.spec(a).size >= _DLPACK_SIZE:
+    if target is not NUMPY and source.spec(a).size >= _DLPACK_SIZE:
         return target.adopt(a, device)
     return target.adopt(source.export(a), device, copy=True)
+
+
+def is_abstract(a: Array) -> bool:
+    """Whether `a` stands for values that are not known yet, as under compilation."""
+    return framework_of(a).concrete(a) is None
+
+
+def value_of(a: Array) -> Array:
+    """`a`, which must not be abstract, without its trace."""
+    return framework_of(a).concrete(a)
 
 
 def to_numpy(a: Array) -> Array | None:
@@ -112,6 +122,10 @@ def zeros(spec: Spec, like: Array) -> Array:
     framework = framework_of(like)
     xp = framework.namespace(like)
     return xp.zeros(spec.shape, dtype=getattr(xp, spec.dtype), device=framework.device(like))
+
+
+def add(a: Array | None, b: Array | None) -> Array | None:
+    return b if a is None else a if b is None else a + b
 
 
 def dense(tangents: Arrays, primals: Arrays) -> list[Array]:

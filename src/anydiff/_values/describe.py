@@ -37,7 +37,9 @@ def describe(value: Any, level: int = 0) -> str:
         return f"({', '.join(parts + more)}{',' if len(value) == 1 else ''})"
     if isinstance(value, dict):
         return f"{{{', '.join([f'{k!r}: {p}' for k, p in zip(keys, parts, strict=False)] + more)}}}"
-    return f"{type(value).__name__}({', '.join([f'{k}={p}' for k, p in zip(keys, parts, strict=False)] + more)})"
+    return (
+        f"{type(value).__name__}({', '.join([f'{k}={p}' for k, p in zip(keys, parts, strict=False)] + more)})"
+    )
 
 
 def locate(root: str, path: Sequence[Any]) -> str:
@@ -69,4 +71,6 @@ def name_of(f: Any) -> str:
 def name_and_place(f: Any) -> str:
     """Such as `solve (model.py:41)`."""
     code = getattr(innermost(f), "__code__", None)
-    return f"{name_of(f)} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else name_of(f)
+    return (
+        f"{name_of(f)} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else name_of(f)
+    )

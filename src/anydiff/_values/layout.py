@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._framework import Array, Arrays, Spec
+from anydiff._framework import Array, Framework, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import cast, is_traced, owner, spec_of
+from anydiff._values.arrays import cast, framework_of, is_traced, owner, spec_of
 from anydiff._values.describe import a_type, describe, locate
 from anydiff._values.leaves import as_array, as_constant, is_scalar_list
 from anydiff.errors import TooLargeError, UnsupportedInputError, UnsupportedOutputError, UntraceableError
@@ -28,25 +28,27 @@ class Layout(NamedTuple):
     specs: tuple[Spec, ...]
     active: int
     """How many of the arrays are differentiated."""
+    derivative: tree.Structure
+    """The structure of its derivatives, which have a dict where it has a stateful model."""
 
     def fill(self, arrays: Sequence[Any]) -> Any:
         """The tree, with `arrays` in their places."""
-        return self._place(self.leaves, arrays)
+        return self._place(self.structure, self.leaves, arrays)
 
     def tangent(self, arrays: Sequence[Any]) -> Any:
         """A tree of derivatives: `arrays` for the differentiated leaves and `None` for the rest."""
-        return self._place((None,) * len(self.leaves), arrays[: self.active])
+        return self._place(self.derivative, (None,) * len(self.leaves), arrays[: self.active])
 
-    def _place(self, others: tuple[Any, ...], arrays: Sequence[Any]) -> Any:
+    def _place(self, structure: tree.Structure, others: tuple[Any, ...], arrays: Sequence[Any]) -> Any:
         if self.active == len(others):
-            return tree.unflatten(self.structure, arrays)
+            return tree.unflatten(structure, arrays)
         leaves = list(others)
         for slot, a in zip(self.slots, arrays, strict=False):
             leaves[slot] = a
-        return tree.unflatten(self.structure, leaves)
+        return tree.unflatten(structure, leaves)
 
     def __str__(self) -> str:
-        return describe(self.fill(self.specs))
+        return describe(self._place(self.derivative, self.leaves, self.specs))
 
 
 def take_out(
@@ -56,12 +58,33 @@ def take_out(
     slots, arrays = (*active, *others), [*active.values(), *others.values()]
     for slot in slots:
         leaves[slot] = None
-    return Layout(structure, tuple(leaves), slots, tuple(map(spec_of, arrays)), len(active)), arrays
+    return Layout(
+        structure, tuple(leaves), slots, tuple(map(spec_of, arrays)), len(active), structure
+    ), arrays
 
 
-def read_input(x: Any, name: str = "x") -> tuple[Layout, list[Array]]:
+def _single(value: Any) -> Layout | None:
+    """The layout of the commonest tree, a lone array of floats."""
+    if (
+        (framework := owner(value))
+        and as_constant(value) is value
+        and (spec := framework.spec(value)).is_inexact
+    ):
+        return Layout(None, (None,), (0,), (spec,), 1, None)
+    return None
+
+
+def read_input(x: Any, name: str = "x", *, detach_models: bool = False) -> tuple[Layout, list[Array]]:
     """Read the argument that is differentiated."""
+    if layout := _single(x):
+        return layout, [x]
     leaves, structure = tree.flatten(x, is_scalar_list)
+    derivative = structure
+    if any(map(callable, leaves)):
+        given = set(map(id, leaves))
+        leaves, structure, derivative = tree.open_models(leaves, structure)
+        if detach_models:
+            leaves = [a if id(a) in given else framework_of(a).concrete(a) for a in leaves]
     inexact, integers = {}, {}
     for slot, leaf in enumerate(leaves):
         a = None if isinstance(leaf, enum.Enum) else as_array(leaf)
@@ -85,13 +108,18 @@ def read_input(x: Any, name: str = "x") -> tuple[Layout, list[Array]]:
             input_type=describe(x),
             path=(),
         )
-    others = {i: a for i, a in integers.items() if i not in inexact and not isinstance(leaves[i], (int, np.generic))}
+    others = {
+        i: a for i, a in integers.items() if i not in inexact and not isinstance(leaves[i], (int, np.generic))
+    }
     if structure is not None:
         _refuse_derived_attributes(structure, inexact, name, x)
-    return take_out(structure, leaves, inexact, others)
+    layout, arrays = take_out(structure, leaves, inexact, others)
+    return layout._replace(derivative=derivative), arrays
 
 
-def _refuse_derived_attributes(structure: tree.Structure, inexact: dict[int, Array], name: str, x: Any) -> None:
+def _refuse_derived_attributes(
+    structure: tree.Structure, inexact: dict[int, Array], name: str, x: Any
+) -> None:
     """A float that `__post_init__` computed from the fields would hide their part in the result."""
 
     def visit(node: tree.Structure, slot: int, path: tree.Path, derived: bool) -> int:
@@ -115,6 +143,8 @@ def _refuse_derived_attributes(structure: tree.Structure, inexact: dict[int, Arr
 
 def read_output(y: Any, *, scalars: bool = False) -> tuple[Layout, list[Array]]:
     """Read what a function returned. With `scalars`, Python's integers and booleans become arrays too."""
+    if layout := _single(y):
+        return layout, [y]
     leaves, structure = tree.flatten(y, is_scalar_list)
     inexact, integers = {}, {}
     for slot, leaf in enumerate(leaves):
@@ -167,9 +197,11 @@ def flatten_around_arrays(value: Any, *, floats: bool = False) -> tuple[list[Any
         return [value], None
 
 
-def read_aux(aux: Any) -> tuple[Layout, Arrays]:
-    """Read what `f` returns beside `y`. Its traced floats count as active: the backend must unwrap them."""
+def read_aux(aux: Any, tracer: Framework | None) -> tuple[Layout, list[Array]]:
+    """Read what `f` returns beside `y`. Floats that `tracer` traces count as active: it must unwrap them."""
     leaves, structure = flatten_around_arrays(aux)
     arrays = {i: a for i, leaf in enumerate(leaves) if (a := as_constant(leaf)) is not None}
-    traced = {i: a for i, a in arrays.items() if is_traced(a) and spec_of(a).is_inexact}
+    traced = {
+        i: a for i, a in arrays.items() if owner(a) is tracer and is_traced(a) and spec_of(a).is_inexact
+    }
     return take_out(structure, leaves, traced, {i: a for i, a in arrays.items() if i not in traced})

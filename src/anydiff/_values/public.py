@@ -8,7 +8,17 @@ from typing import Any
 
 from anydiff._framework import Array, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import at_precision, cast, convert, framework_of, leading, namespace_of, owner, precision
+from anydiff._values.arrays import (
+    at_precision,
+    cast,
+    convert,
+    framework_of,
+    leading,
+    namespace_of,
+    owner,
+    precision,
+)
+from anydiff._values.call import stand_in
 from anydiff._values.describe import describe
 from anydiff._values.layout import read_input
 from anydiff._values.leaves import as_array
@@ -24,6 +34,8 @@ def namespace(*values: Any) -> Any:
     """
     if len(values) == 1 and (framework := owner(values[0])):
         return framework.namespace(values[0])
+    if (leaf := stand_in(values)) is not None:
+        return leaf.__array_namespace__()
     return namespace_of(*filter(owner, tree.flatten(values)[0]))
 
 
@@ -34,6 +46,8 @@ def stop_gradient(x: Any) -> Any:
     >>> float(ad.derivative(lambda t: t * ad.stop_gradient(t), ad.Jax(), 3.0))
     3.0
     """
+    if (leaf := stand_in(x)) is not None:
+        return leaf.__anydiff_call__(stop_gradient, (x,), {})
     leaves, structure = tree.flatten(x)
     return tree.unflatten(structure, [framework_of(a).stop_gradient(a) if owner(a) else a for a in leaves])
 

@@ -63,7 +63,7 @@ def match(tangent: Any, primal: Layout, what: str, of: str, *, partial: bool = F
 
     if tangent is None and not partial and specs:
         raise mismatch((), "it is None")
-    visit(tangent, primal.structure, 0, ())
+    visit(tangent, primal.derivative, 0, ())
     return [found.get(slot) for slot in specs]
 
 

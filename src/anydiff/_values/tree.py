@@ -52,6 +52,39 @@ def _join_foreign(recipe: Any, keys: Sequence[Any], children: list[Any]) -> Any:
     return recipe[0].join_tree(recipe[1], children)
 
 
+def join_model(recipe: Any, keys: Sequence[Any], children: list[Any]) -> Any:
+    return recipe[0].with_parameters(recipe[1], dict(zip(keys, children, strict=True)))
+
+
+def open_models(leaves: list[Any], structure: Structure) -> tuple[list[Any], Structure, Structure]:
+    """Replace each stateful model among `leaves` by its parameters.
+
+    Returns the leaves, the structure that rebuilds the models, and one with a dict in each model's place.
+    """
+    opened: list[Any] = []
+    remaining = iter(leaves)
+
+    def visit(node: Structure) -> tuple[Structure, Structure]:
+        if node is not None:
+            pairs = [visit(child) for child in node[3]]
+            return (*node[:3], tuple(p[0] for p in pairs)), (*node[:3], tuple(p[1] for p in pairs))
+        leaf = next(remaining)
+        for framework in loaded_frameworks() if callable(leaf) else ():
+            if (named := framework.parameters(leaf)) is not None:
+                opened.extend(named.values())
+                keys, children = tuple(named), (None,) * len(named)
+                return (join_model, (framework, leaf, type(leaf)), keys, children), (
+                    join_dict,
+                    dict,
+                    keys,
+                    children,
+                )
+        opened.append(leaf)
+        return None, None
+
+    return opened, *visit(structure)
+
+
 # The types met so far that are never containers: a set look-up is the fast way past a leaf.
 _leaf_types: set[type] = {type(None), bool, int, float, complex, str, bytes}
 

@@ -1,0 +1,109 @@
+"""autograd's two modes on flat functions. Its cotangents are the conjugates of anydiff's."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.core import JVPNode, VJPNode, add_outgrads
+from autograd.tracer import Box, Node, new_box, notrace_primitives, trace_stack
+from autograd.util import toposort
+
+from anydiff.extend import Array, Arrays, Flat, Linearization
+
+_traces = itertools.count(1)
+
+
+def _trace(f: Flat, xs: Arrays, roots: list[Any]) -> tuple[Arrays, list[Any]]:
+    """The outputs of `f` and their nodes, which are `None` for those that do not depend on `xs`.
+
+    autograd numbers its traces by a global stack, which threads and exceptions corrupt. These are numbered
+    between its own: above every trace that is running, and below the next one.
+    """
+    level = trace_stack.top + next(_traces) * 2.0**-36
+    ys, nodes = [], []
+    for y in f([new_box(x, level, root) for x, root in zip(xs, roots, strict=True)]):
+        ours = isinstance(y, Box) and y._trace == level
+        ys.append(y._value if ours else y)
+        nodes.append(y._node if ours else None)
+    return [fitted(y) for y in ys], nodes
+
+
+def fitted(a: Array | None) -> Array | None:
+    """autograd's rules sometimes give a Python number."""
+    return np.asarray(a)[()] if type(a) in (float, int, complex) else a
+
+
+def conjugate(a: Array | None) -> Array | None:
+    a = fitted(a)
+    return a if a is None or a.dtype.kind != "c" else anp.conjugate(a)
+
+
+def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
+    ys, nodes = _trace(f, xs, [JVPNode.new_root(dx) for dx in dxs])
+    return ys, [node and fitted(node.g) for node in nodes]
+
+
+class _End:
+    """A node after all the outputs, which hands each its seed."""
+
+    def __init__(self, nodes: list[Any]) -> None:
+        self.parents = nodes
+
+    def vjp(self, seeds: Arrays) -> Arrays:
+        return seeds
+
+
+def _backward(roots: list[Any], nodes: list[Any], dys: Arrays) -> Arrays:
+    pairs = [(node, conjugate(dy)) for node, dy in zip(nodes, dys, strict=True) if node and dy is not None]
+    end = _End([node for node, _ in pairs])
+    sums: dict[Any, Any] = {end: ([dy for _, dy in pairs], False)}
+    for node in toposort(end):
+        if node.parents:
+            for parent, term in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
+                sums[parent] = add_outgrads(sums.get(parent), term)
+    return [conjugate(sums[root][0]) if root in sums else None for root in roots]
+
+
+def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
+    roots = [VJPNode.new_root() for _ in xs]
+    ys, nodes = _trace(f, xs, roots)
+    return ys, lambda dys: _backward(roots, nodes, dys)
+
+
+class _Recorded(Node):  # type: ignore[misc]
+    """An operation with its arguments, so that one run serves either mode."""
+
+    __slots__ = ("_call", "_vjp", "parents")
+
+    def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
+        self._call, self.parents, self._vjp = (value, fun, args, kwargs, argnums), parents, None
+
+    def initialize_root(self) -> None:
+        self.parents = ()
+
+    def vjp(self, seed: Any) -> Any:
+        if self._vjp is None:
+            self._vjp = VJPNode(*self._call, self.parents).vjp
+        return self._vjp(seed)
+
+
+notrace_primitives[_Recorded] = notrace_primitives[VJPNode]
+
+
+def linearize(f: Flat, xs: Arrays) -> Linearization:
+    roots = [_Recorded.new_root() for _ in xs]
+    ys, nodes = _trace(f, xs, roots)
+    order: list[Any] = []
+
+    def push(dxs: Arrays) -> Arrays:
+        if not order:
+            order.extend([node for node in toposort(_End([n for n in nodes if n])) if node.parents][:0:-1])
+        done = {root: JVPNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
+        for node in order:
+            done[node] = JVPNode(*node._call, [done[parent] for parent in node.parents])
+        return [node and fitted(done[node].g) for node in nodes]
+
+    return ys, push, lambda dys: _backward(roots, nodes, dys)

@@ -1,0 +1,71 @@
+"""The `Jax` backend."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from anydiff.extend import Arrays, Backend, Flat, Framework, Linearization, Mode
+
+if TYPE_CHECKING:
+    from anydiff_jax._framework import JaxFramework
+
+
+@functools.cache
+def _jax() -> JaxFramework:
+    from anydiff_jax._framework import JAX
+
+    return JAX
+
+
+@dataclasses.dataclass(frozen=True)
+class Jax(Backend):
+    """Derivatives by JAX. float64 stays float64 whatever `jax_enable_x64` says.
+
+    Attributes:
+        mode: `"forward"`, `"reverse"`, or `"auto"` to choose from the sizes of `x` and `y`.
+        compile: `None` compiles a prepared call if `f` allows it, and warns once if not. `True` insists,
+            also inside `DifferentiateWith`. `False` never compiles.
+        check_cuts: Whether the first run checks that no traced value left the trace by accident.
+    """
+
+    name: ClassVar[str] = "jax"
+    requires: ClassVar[str] = "jax"
+    prefers: ClassVar[Mode] = "forward"
+
+    mode: Literal["auto", "forward", "reverse"] = "auto"
+    compile: bool | None = None
+    check_cuts: bool = True
+
+    def __post_init__(self) -> None:
+        self.check_option("mode", "auto", "forward", "reverse")
+        self.check_option("compile", None, True, False)
+        self.check_option("check_cuts", True, False)
+
+    @classmethod
+    def load_framework(cls) -> Framework:
+        return _jax()
+
+    @classmethod
+    def install_command(cls) -> str:
+        return 'pip install "anydiff[jax]"'
+
+    def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
+        return _jax().transforms.pushforward(f, xs, dxs)
+
+    def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
+        return _jax().transforms.pullback(f, xs)
+
+    def linearize(self, f: Flat, xs: Arrays) -> Linearization:
+        return _jax().transforms.linearize(f, xs, self.mode == "reverse")
+
+    def vmap(self, f: Flat, batch: Arrays) -> Arrays:
+        return _jax().map(f, batch)
+
+    def compiles(self) -> Literal["never", "try", "always"]:
+        return "try" if self.compile is None else "always" if self.compile else "never"
+
+    def jit(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        return _jax().transforms.jit(f)

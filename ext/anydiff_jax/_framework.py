@@ -1,0 +1,169 @@
+"""JAX's arrays, trees and tracing, as the core needs them."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax._src import core
+
+from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
+from anydiff_jax import _callback, _transforms
+from anydiff_jax._backend import Jax
+from anydiff_jax._runner import make_runner
+
+_NO_SCOPE = Framework().scope(False)
+_WIDE = ("float64", "complex128")
+_NO_MODE = (
+    "forward-mode autodiff (jvp) to a custom_vjp",
+    "Reverse-mode differentiation does not work",
+    "Transpose rule (for reverse-mode",
+    "do not support transpose",
+)
+_NO_TRACE = ("do not support JVP", "Differentiation rule for", "cannot be differentiated")
+
+
+class JaxFramework(Framework):
+    name = "JAX"
+    mutable = False
+    jit_takes_numpy = True
+    fingerprint = operator.attrgetter("aval")
+    transforms = _transforms
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, (jax.Array, core.Tracer))
+
+    def namespace(self, like: Array) -> Any:
+        return jnp
+
+    def special(self) -> Any:
+        from anydiff_jax._special import special
+
+        return special
+
+    def default_real(self) -> str:
+        return "float64" if jax.enable_x64.value else "float32"
+
+    def export(self, a: Array) -> Array:
+        value = self.concrete(a)
+        if value is None or next(iter(value.devices())).platform == "cpu":
+            return np.asarray(a if value is None else value)
+        return value
+
+    def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
+        if (
+            not core.trace_state_clean()
+            and not jax.enable_x64.value
+            and isinstance(a, (np.ndarray, np.generic))
+        ):
+            return jnp.array(a)
+        with self.scope(str(a.dtype).rpartition(".")[2] in _WIDE):
+            # Always a copy: JAX takes it that its arrays never change, and computes after the call returns.
+            return jnp.array(a if isinstance(a, (np.ndarray, np.generic)) else jnp.from_dlpack(a))
+
+    def copy(self, a: Array) -> Array:
+        return a if isinstance(a, core.Tracer) else jnp.array(a)
+
+    def ones_like(self, a: Array) -> Array:
+        return jnp.ones(a.shape, a.dtype)
+
+    def astype(self, a: Array, dtype: str) -> Array:
+        with self.scope(dtype in _WIDE):
+            return a.astype(jax.dtypes.canonicalize_dtype(dtype))
+
+    def split_tree(self, node: object) -> tuple[Sequence[Any], tuple[Any, ...], Hashable] | None:
+        if not jax.tree_util.is_tree_node(type(node)):
+            return None
+        seen: list[object] = []
+
+        def is_child(value: object) -> bool:
+            seen.append(value)
+            return len(seen) > 1
+
+        pairs, treedef = jax.tree_util.tree_flatten_with_path(node, is_leaf=is_child)
+        return [child for _, child in pairs], tuple(_plain_key(path[0]) for path, _ in pairs), treedef
+
+    def join_tree(self, recipe: Any, children: Sequence[Any]) -> Any:
+        return recipe.unflatten(children)
+
+    def is_traced(self, a: Array) -> bool:
+        return isinstance(a, core.Tracer)
+
+    def concrete(self, a: Array) -> Array | None:
+        return a.to_concrete_value() if isinstance(a, core.Tracer) else a
+
+    def stop_gradient(self, a: Array) -> Array:
+        return jax.lax.stop_gradient(a)
+
+    def host(self) -> Backend:
+        return Jax()
+
+    def primitive(self, rule: Rule, xs: Arrays) -> Arrays:
+        from anydiff_jax._primitive import bind
+
+        return bind(rule, xs)
+
+    def map(self, f: Flat, batch: Arrays) -> Arrays:
+        return list(jax.vmap(lambda batch: list(f(batch)))(list(batch)))
+
+    def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
+        with self.scope(any(spec.dtype in _WIDE for spec in specs)):
+            structs = [
+                jax.ShapeDtypeStruct(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in specs
+            ]
+            jax.eval_shape(lambda *xs: [y for y in f(xs) if self.owns(type(y))], *structs)
+
+    def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
+        # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
+        if wide and not jax.enable_x64.value and core.trace_state_clean():
+            return jax.enable_x64(True)
+        return _NO_SCOPE
+
+    def isolate(self, wide: bool) -> AbstractContextManager[Any]:
+        return self.scope(wide) if core.trace_state_clean() else self._outside(wide)
+
+    @contextlib.contextmanager
+    def _outside(self, wide: bool) -> Iterator[None]:
+        with core.eval_context(), self.scope(wide):
+            yield
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        return jax.disable_jit()
+
+    def runner(self, check_cuts: bool) -> Runner:
+        return make_runner(check_cuts)
+
+    def wait(self, results: Arrays) -> None:
+        if _callback.in_use:
+            for a in results:
+                if not isinstance(a, core.Tracer) and isinstance(a, jax.Array):
+                    a.block_until_ready()
+
+    def recover(self, error: Exception) -> BaseException:
+        return _callback.recover(error)
+
+    def blames_trace(self, error: Exception) -> bool:
+        kinds = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
+        return isinstance(error, kinds) or isinstance(error.__cause__, kinds) or _says(error, _NO_TRACE)
+
+    def lacks_mode(self, error: Exception) -> bool:
+        return _says(error, _NO_MODE)
+
+
+def _says(error: Exception, phrases: Sequence[str]) -> bool:
+    return type(error) in (TypeError, ValueError, NotImplementedError) and any(
+        p in str(error) for p in phrases
+    )
+
+
+def _plain_key(key: Any) -> Any:
+    return next((getattr(key, name) for name in ("name", "key", "idx") if hasattr(key, name)), key)
+
+
+JAX = JaxFramework()

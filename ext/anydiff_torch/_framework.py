@@ -1,0 +1,202 @@
+"""torch's tensors, modules and tracing, as the core needs them."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+
+from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Invoke, Rule, Runner, Spec, errors
+from anydiff_torch import _modules, _transforms
+from anydiff_torch._backend import Torch
+from anydiff_torch._cuts import on_purpose
+from anydiff_torch._graph import (
+    depends_on_inputs,
+    in_forward_mode,
+    is_transformed,
+    is_wrapped,
+    state,
+    transforming,
+)
+from anydiff_torch._namespace import namespace_for
+from anydiff_torch._runner import make_runner
+from anydiff_torch._watch import Watch
+
+_NO_SCOPE = Framework().scope(False)
+_unseen = torch._C.DisableTorchFunction
+_NO_TRACE = (
+    "Can't call numpy() on Tensor that requires grad",
+    "Cannot access data pointer",
+    "requires_grad=True to a scalar",
+)
+
+
+class TorchFramework(Framework):
+    name = "torch"
+    fingerprint = operator.attrgetter("shape", "dtype", "device")
+    transforms = _transforms
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, torch.Tensor)
+
+    def namespace(self, like: Array) -> Any:
+        return namespace_for(like)
+
+    def special(self) -> Any:
+        from anydiff_torch._special import special
+
+        return special
+
+    def default_real(self) -> str:
+        return str(torch.get_default_dtype()).removeprefix("torch.")
+
+    def device(self, a: Array) -> Any:
+        return a.device if isinstance(a, torch.Tensor) and not a.is_cpu else None
+
+    def export(self, a: Array) -> Array:
+        with _unseen():
+            if not transforming() and a.is_cpu:
+                return a.numpy(force=True)
+            with self.isolate(False):
+                value = _unwrapped(a).detach().resolve_conj().resolve_neg()
+                return value.numpy() if value.is_cpu else value.contiguous()
+
+    def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
+        if isinstance(a, np.generic):
+            a = np.array(a)
+        elif not isinstance(a, np.ndarray):
+            a = torch.from_dlpack(a)  # type: ignore[attr-defined]
+            return a.to(device or a.device, copy=copy)
+        elif (
+            copy or not a.flags.writeable or (not a.flags.c_contiguous and min(a.strides) <= 0) or a.size <= 1
+        ):
+            a = a.copy()
+        return torch.from_numpy(a) if device is None else torch.from_numpy(a).to(device)
+
+    def copy(self, a: Array) -> Array:
+        return a.clone()
+
+    def ones_like(self, a: Array) -> Array:
+        return (
+            torch.ones_like(a) if not transforming() else torch.ones(a.shape, dtype=a.dtype, device=a.device)
+        )
+
+    def astype(self, a: Array, dtype: str) -> Array:
+        return a.to(getattr(torch, dtype))
+
+    def parameters(self, model: object) -> dict[str, Array] | None:
+        return _modules.parameters(model) if isinstance(model, torch.nn.Module) else None
+
+    def with_parameters(self, model: Any, parameters: dict[str, Array]) -> Any:
+        return _modules.with_parameters(model, parameters)
+
+    def is_traced(self, a: Array) -> bool:
+        return (a.requires_grad and torch.is_grad_enabled()) or is_transformed(a)
+
+    def is_live(self, a: Array) -> bool:
+        return is_transformed(a) or depends_on_inputs(a)
+
+    def concrete(self, a: Array) -> Array | None:
+        with _unseen():
+            if type(a) is not torch.Tensor and torch._subclasses.fake_tensor.is_fake(a):
+                return None
+            if not is_wrapped(a):
+                with self.isolate(False):
+                    return a.detach()
+            with temporarily_clear_interpreter_stack():
+                value = _unwrapped(a)
+                return value.detach() if value.shape == a.shape else None
+
+    def stop_gradient(self, a: Array) -> Array:
+        return on_purpose(a)
+
+    def host(self) -> Backend:
+        return Torch()
+
+    def primitive(self, rule: Rule, xs: Arrays) -> Arrays:
+        from anydiff_torch import _primitive
+
+        return _primitive.bind(rule, xs)
+
+    def map(self, f: Flat, batch: Arrays) -> Arrays:
+        return _transforms.vmap(f, batch)
+
+    def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
+        with torch._subclasses.fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
+            f([torch.empty(spec.shape, dtype=getattr(torch, spec.dtype)) for spec in specs])
+
+    def watch(self) -> Callable[[Arrays], AbstractContextManager[list[Array]]] | None:
+        return Watch if torch.is_grad_enabled() or in_forward_mode() else None
+
+    def tether(self, results: Arrays, strays: Arrays, error: errors.DifferentiationError) -> Arrays:
+        from anydiff_torch import _primitive
+
+        return _primitive.tether(results, strays, error)
+
+    def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
+        if torch.is_inference_mode_enabled():
+            return _outside_inference_mode()
+        if detached and not state.inputs and not transforming() and torch.is_grad_enabled():
+            return torch.no_grad()
+        return _NO_SCOPE
+
+    def isolate(self, wide: bool) -> AbstractContextManager[Any]:
+        return temporarily_clear_interpreter_stack() if transforming() else _NO_SCOPE
+
+    def runner(self, check_cuts: bool) -> Runner:
+        runner = make_runner(check_cuts)
+
+        def run(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+            if constants:  # A tensor made in inference mode cannot be put on a tape.
+                constants = [
+                    c.clone() if type(c) is torch.Tensor and c.is_inference() else c for c in constants
+                ]
+            return runner(invoke, xs, constants)
+
+        return run
+
+    def replay(self) -> Callable[[], None]:
+        cpu = torch.get_rng_state()
+        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+        def rewind() -> None:
+            torch.set_rng_state(cpu)
+            if gpus:
+                torch.cuda.set_rng_state_all(gpus)
+
+        return rewind
+
+    def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        if "torch._dynamo" not in sys.modules:
+            return f
+        from anydiff_torch._shield import shielded
+
+        return lambda *args: shielded(f, *args)
+
+    def blames_trace(self, error: Exception) -> bool:
+        return any(text in str(error) for text in _NO_TRACE)
+
+    def lacks_mode(self, error: Exception) -> bool:
+        return _transforms.lacks_mode(error)
+
+
+def _unwrapped(a: Array) -> Array:
+    while is_wrapped(a):
+        a = torch._C._functorch.get_unwrapped(a)
+    return a
+
+
+@contextlib.contextmanager
+def _outside_inference_mode() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+TORCH = TorchFramework()

@@ -1,0 +1,83 @@
+"""What is being recorded, and by whom: the state of torch's transformations and the shape of its graph."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
+
+transforming = torch._C._are_functorch_transforms_active
+is_wrapped = _functorch.is_functorch_wrapped_tensor
+
+
+class _State(threading.local):
+    inputs: tuple[Any, ...] = ()
+    """The inputs of the functions that are being recorded for an operator now."""
+    transposing = False
+    """Whether the backward pass that is running has zeros for seeds, and is run only for its graph."""
+
+
+state = _State()
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def is_transformed(a: Any) -> bool:
+    """Whether `a` belongs to a running `torch.func` transformation or has a forward-mode tangent."""
+    if is_wrapped(a) and transforming() and not _functorch.is_dead_tensor_wrapper(a):
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(a).tangent is not None
+
+
+def nodes(tensors: Iterable[Any], starts: Iterable[Any] = ()) -> Iterator[Any]:
+    """Each node of the graph that leads from `starts`, or from the leaves, to `tensors`."""
+    seen = {None, *(t.grad_fn for t in starts)}
+    stack = list({t.grad_fn for t in tensors} - seen)
+    seen.update(stack)
+    while stack:
+        yield (node := stack.pop())
+        for parent, _ in node.next_functions:
+            if parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+
+
+_LEAF = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+
+
+def has_other_leaves(ys: Iterable[Any], leaves: Iterable[Any]) -> bool:
+    """Whether `ys` depend on a tensor that requires grad, besides `leaves`. It is on the path of every call."""
+    own = set(map(id, leaves))
+    stack = []
+    for y in ys:
+        if (node := y.grad_fn) is not None:
+            stack.append(node)
+        elif y.requires_grad and id(y) not in own:
+            return True
+    seen = {None, *stack}
+    for node in stack:
+        if type(node) is _LEAF:
+            if id(node.variable) not in own:
+                return True
+            continue
+        for parent, _ in node.next_functions:
+            if parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+    return False
+
+
+def depends_on_inputs(a: Any) -> bool:
+    """Whether `a` depends on the inputs of an operator that is running."""
+    if not (state.inputs and a.requires_grad):
+        return False
+    leaves, inner = set(map(id, state.inputs)), {x.grad_fn for x in state.inputs}
+    return id(a) in leaves or any(
+        n in inner or id(getattr(n, "variable", None)) in leaves for n in nodes([a])
+    )

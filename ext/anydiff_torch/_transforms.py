@@ -1,0 +1,171 @@
+"""Derivatives from torch's tape, which is faster than `torch.func`.
+
+A pushforward is the pullback of a pullback: torch's own forward mode is not thread-safe and does not nest.
+That mode is kept for a `torch.autograd.Function`, whose `backward` cannot be assumed to be differentiable.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+
+from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff_torch._graph import has_other_leaves, in_forward_mode, nodes, state, transforming
+
+_run_backward = torch.autograd.Variable._execution_engine.run_backward
+_set_grad = torch._C._set_grad_enabled
+_forward_lock = threading.RLock()
+_FEW_PASSES = 4
+"""Up to this many, a loop is quicker than `vmap`."""
+
+_NO_MODE = (
+    "You must implement the jvp function",
+    "You must implement either the backward or vjp",
+    "Trying to use forward AD with",
+    "the derivative for",
+    "derivative for aten::",
+    "must override the setup_context",
+    "does not have vmap support",
+)
+
+
+def lacks_mode(error: Exception) -> bool:
+    return type(error) in (RuntimeError, NotImplementedError) and any(text in str(error) for text in _NO_MODE)
+
+
+class _Tape:
+    """One recorded run of `f`. Its results stay on the graph if anything that they depend on is on one."""
+
+    __slots__ = ("_keep", "_outputs", "_transposed", "_xs", "ys")
+
+    def __init__(self, f: Flat, xs: Arrays, keep: bool | None = None) -> None:
+        self._transposed: _Tape | None = None
+        if transforming() or in_forward_mode():
+            self._keep = True
+            self.ys = torch.func.vjp(lambda *own: self._record(f, own) or [own[0]], *xs)[0][
+                : len(self._outputs)
+            ]
+            return
+        enabled = torch.is_grad_enabled()
+        own = [x.view_as(x) if enabled and x.requires_grad else _leaf(x) for x in xs]
+        _set_grad(True)
+        try:
+            ys = self._record(f, own)
+        finally:
+            _set_grad(enabled)
+        if keep is None:
+            keep = enabled and (any([x.requires_grad for x in xs]) or has_other_leaves(ys, own))
+        self._keep = keep
+        self.ys = ys if keep else [y.detach() for y in ys]
+
+    def _record(self, f: Flat, xs: Arrays) -> Arrays:
+        outer = state.inputs
+        state.inputs = (*outer, *xs)
+        try:
+            self._xs, self._outputs = tuple(xs), list(f(xs))
+        finally:
+            state.inputs = outer
+        return self._outputs
+
+    def pull(self, dys: Arrays, retain: bool = True) -> Arrays:
+        ys, seeds, create = [], [], self._keep
+        for y, dy in zip(self._outputs, dys, strict=True):
+            if dy is not None and y.requires_grad:
+                ys.append(y)
+                seeds.append(dy)
+                create = create or dy.requires_grad
+        if not ys:
+            return [None] * len(self._xs)
+        create = create and torch.is_grad_enabled()
+        dxs: Arrays = _run_backward(
+            tuple(ys), tuple(seeds), retain or create or self._keep, create, self._xs, True, False
+        )
+        return dxs
+
+    def pull_once(self, dys: Arrays) -> Arrays:
+        return self.pull(dys, False)
+
+    def push(self, dxs: Arrays) -> Arrays:
+        transposed = self._transposed
+        if transposed is None:
+            seeds = [torch.zeros(y.shape, dtype=y.dtype, device=y.device) for y in self.ys]
+            transposed = _Tape(self._pull_zeros, seeds, self._keep)
+            if not transforming():
+                self._transposed = transposed
+        return transposed.pull(dxs)
+
+    def _pull_zeros(self, dys: Arrays) -> Arrays:
+        outer, state.transposing = state.transposing, True
+        try:
+            dxs = self.pull(dys)
+        finally:
+            state.transposing = outer
+        return [torch.zeros(()) if dx is None else dx for dx in dxs]
+
+    def is_transposable(self) -> bool:
+        return not any(
+            isinstance(node, BackwardCFunction) and "AnydiffRule" not in type(node).__name__
+            for node in nodes(self._outputs, self._xs)
+        )
+
+
+def _leaf(x: Array) -> Array:
+    return (x.clone() if x.is_inference() else x.detach()).requires_grad_()
+
+
+def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
+    tape = _Tape(f, xs)
+    return tape.ys, tape.pull_once
+
+
+def linearize(f: Flat, xs: Arrays) -> Linearization:
+    tape = _Tape(f, xs)
+    return tape.ys, tape.push if tape.is_transposable() else None, tape.pull
+
+
+def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
+    tape = _Tape(f, xs)
+    if tape.is_transposable():
+        try:
+            return tape.ys, tape.push(dxs)
+        except RuntimeError as error:
+            if not lacks_mode(error):
+                raise
+    with _forward_lock:
+        if transforming() or in_forward_mode():
+            result: Any = torch.func.jvp(lambda *xs: list(f(xs)), tuple(xs), tuple(dxs))
+            return result[0], result[1]
+        with forward_ad.dual_level():
+            duals = [forward_ad.make_dual(x.clone(), dx.clone()) for x, dx in zip(xs, dxs, strict=True)]
+            pairs = [forward_ad.unpack_dual(y) for y in f(duals)]
+        return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]
+
+
+def vmap(f: Flat, batch: Arrays) -> Arrays:
+    """`torch.func.vmap`, with `None` allowed among the inputs and the results."""
+    given = [i for i, a in enumerate(batch) if a is not None]
+    present: list[bool] = []
+
+    def one(*arrays: Array) -> tuple[Array, ...]:
+        remaining = iter(arrays)
+        results = f([None if a is None else next(remaining) for a in batch])
+        present.extend([result is not None for result in results])
+        return (*[result for result in results if result is not None], *([] if any(present) else arrays[:1]))
+
+    results = iter(torch.func.vmap(one, randomness="same")(*[batch[i] for i in given]))
+    return [next(results) if found else None for found in present]
+
+
+def try_map(f: Flat, batch: Arrays) -> Arrays | None:
+    if next(a for a in batch if a is not None).shape[0] <= _FEW_PASSES:
+        return None
+    try:
+        return vmap(f, batch)
+    except (RuntimeError, UserWarning) as error:
+        if hasattr(error, "_anydiff_settled"):
+            raise
+        return None  # An operation has no batching rule. Any other fault comes up again in the loop.

@@ -1,0 +1,1 @@
+"""Each operator as a pure function over the backend protocol."""

@@ -1,0 +1,266 @@
+"""The derivative at one point as a linear map. Whichever direction is missing is made from the other."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from anydiff._backend import Backend, Mode
+from anydiff._framework import Array, Arrays, Flat, Spec
+from anydiff._kernels import basis
+from anydiff._kernels.limits import check_dense
+from anydiff._registry import framework_for
+from anydiff._usage import USAGE
+from anydiff._values.arrays import cast, dense, namespace_of, spec_of, zeros
+
+Paired: TypeAlias = Callable[[Arrays], tuple[Arrays, Arrays]]
+"""`xs -> (ys, carried)`. The carried arrays are not differentiated, but the backend must unwrap them."""
+T = TypeVar("T")
+
+OTHER: dict[Mode, Mode] = {"forward": "reverse", "reverse": "forward"}
+
+
+class Linear:
+    """A linear map between lists of arrays, given by either or both of its directions.
+
+    Seeds and results may hold `None` for zero. `like` sets their framework and device.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Spec],
+        outputs: Sequence[Spec],
+        like: Array,
+        maps: dict[Mode, Flat | None],
+        backend: Backend | None = None,
+    ) -> None:
+        self._seeds: dict[Mode, Sequence[Spec]] = {"forward": inputs, "reverse": outputs}
+        self._like, self._maps, self._backend = like, maps, backend
+        self._kept: dict[Mode, list[tuple[int, Arrays]]] = {}
+
+    def apply(self, mode: Mode, seeds: Arrays) -> Arrays:
+        """The pushforward (`"forward"`) or the pullback (`"reverse"`) of one seed."""
+        if all(seed is None for seed in seeds):
+            return [None] * len(self._seeds[OTHER[mode]])
+        results = self._natively(mode, 1, lambda apply: apply(self._filled(mode, seeds)))
+        if results is not None:
+            return results
+        batch = self._transposed(mode, [None if seed is None else seed[None] for seed in seeds], 1)
+        return [None if result is None else result[0] for result in batch]
+
+    def apply_many(self, mode: Mode, seeds: Arrays, count: int) -> Arrays:
+        """`apply` over a leading axis of length `count`."""
+        results = self._natively(mode, count, lambda apply: self._batched(mode, apply, seeds, count))
+        return self._transposed(mode, seeds, count) if results is None else results
+
+    def blocks(self) -> list[list[Array]]:
+        """The Jacobian, for real inputs: for each output, for each input, an array of the two shapes joined."""
+        inputs, outputs = self._seeds["forward"], self._seeds["reverse"]
+        columns, rows = basis.dimension(inputs), basis.dimension(outputs)
+        check_dense(rows, columns, [*inputs, *outputs])
+        mode = self.cheaper_mode()
+        try:
+            chunks = list(self._sweep(mode))
+        except _Lacking:
+            chunks = list(self._sweep(mode := OTHER[mode]))
+        counts, results = [count for count, _ in chunks], self._seeds[OTHER[mode]]
+        table = []
+        for index, spec in enumerate(results):
+            stacked = basis.stack([chunk[index] for _, chunk in chunks], counts, spec, self._like)
+            table.append(basis.split(stacked, self._seeds[mode]))
+        return [
+            [
+                _shaped(_last(table[i][j]) if mode == "forward" else table[j][i], y.shape + x.shape)
+                for j, x in enumerate(inputs)
+            ]
+            for i, y in enumerate(outputs)
+        ]
+
+    def cheaper_mode(self) -> Mode:
+        """Of the modes at hand, the one that sweeps the whole Jacobian in fewer passes."""
+        allowed = self._backend.modes() if self._backend else tuple(OTHER)
+        modes = [mode for mode in allowed if self._maps[mode]] or [m for m in OTHER if self._maps[m]]
+        prefers = self._backend.prefers if self._backend else "reverse"
+        return min(modes, key=lambda mode: (basis.dimension(self._seeds[mode]), mode != prefers))
+
+    def _natively(self, mode: Mode, passes: int, run: Callable[[Flat], Arrays]) -> Arrays | None:
+        """`run` on the map for `mode`, or `None` if there is none or it meets an operation that lacks the mode."""
+        if (apply := self._maps[mode]) is None:
+            return None
+        try:
+            return counted(mode, passes, run, apply)
+        except Exception as error:
+            if not (
+                self._backend and self._maps[OTHER[mode]] and framework_for(self._backend).lacks_mode(error)
+            ):
+                raise
+        self._maps[mode] = None
+        return None
+
+    def _filled(self, mode: Mode, seeds: Arrays, lead: tuple[int, ...] = ()) -> Arrays:
+        """Backends take `None` among cotangents, but not among tangents."""
+        if mode == "reverse" or not any(seed is None for seed in seeds):
+            return seeds
+        specs = self._seeds[mode]
+        return [
+            zeros(Spec(lead + p.shape, p.dtype), self._like) if s is None else s
+            for s, p in zip(seeds, specs, strict=True)
+        ]
+
+    def _batched(self, mode: Mode, apply: Flat, seeds: Arrays, count: int) -> Arrays:
+        seeds = self._filled(mode, seeds, (count,))
+        if self._backend and count > 1 and (results := self._backend.vmap(apply, seeds)) is not None:
+            return results
+        each = [apply([None if seed is None else seed[k] for seed in seeds]) for k in range(count)]
+        return [
+            _stacked([results[index] for results in each], spec, self._like)
+            for index, spec in enumerate(self._seeds[OTHER[mode]])
+        ]
+
+    def _sweep(self, mode: Mode) -> Iterator[tuple[int, Arrays]]:
+        """The images of all basis vectors, batch by batch."""
+        width = basis.dimension(self._seeds[OTHER[mode]])
+        for count, seeds in basis.batches(self._seeds[mode], self._like, width, mode == "reverse"):
+            results = self._natively(
+                mode, count, functools.partial(self._batched, mode, seeds=seeds, count=count)
+            )
+            if results is None:
+                raise _Lacking
+            yield count, results
+
+    def _transposed(self, mode: Mode, seeds: Arrays, count: int) -> Arrays:
+        """A batch in the direction that is missing: an entry of a result is a seed's product with an image."""
+        other, specs = OTHER[mode], self._seeds[OTHER[mode]]
+        if (
+            other not in self._kept
+            and basis.dimension(specs) * basis.dimension(self._seeds[mode]) <= basis.CHUNK
+        ):
+            self._kept[other] = list(self._sweep(other))
+        counts, products = [], []
+        for size, images in self._kept.get(other) or self._sweep(other):
+            counts.append(size)
+            products.append(basis.inner_products(images, seeds, self._seeds[mode]))
+        if all(product is None for product in products):
+            return [None] * len(specs)
+        dtype = next(spec_of(product).dtype for product in products if product is not None)
+        pieces = basis.split(basis.stack(products, counts, Spec((count,), dtype), self._like), specs)
+        return [
+            cast(_shaped(_last(p), (count, *s.shape)), s.dtype) for p, s in zip(pieces, specs, strict=True)
+        ]
+
+
+class _Lacking(Exception):
+    """A sweep met an operation that lacks its mode."""
+
+
+def _last(a: Array) -> Array:
+    """`a` with its first axis moved to the end."""
+    return a if a.ndim < 2 else namespace_of(a).permute_dims(a, (*range(1, a.ndim), 0))
+
+
+def _shaped(a: Array, shape: tuple[int, ...]) -> Array:
+    return a if tuple(a.shape) == shape else namespace_of(a).reshape(a, shape)
+
+
+def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
+    if all(part is None for part in parts):
+        return None
+    if any(part is None for part in parts):
+        return basis.stack(
+            [None if part is None else part[None] for part in parts], [1] * len(parts), spec, like
+        )
+    return namespace_of(*parts).stack(parts)
+
+
+def counted(mode: Mode | None, passes: int, run: Callable[..., T], *args: Any) -> T:
+    """`run(*args)`, which makes `passes` passes, told to `explain` apart from any that are nested in them."""
+    if (usage := USAGE.get()) is None:
+        return run(*args)
+    usage.depth += 1
+    try:
+        result = run(*args)
+    finally:
+        usage.depth -= 1
+    if mode:
+        usage.count(mode, passes)
+    return result
+
+
+class Joined:
+    """A `Paired` function as the backend sees it. A class, so that it can be sent to a worker process."""
+
+    def __init__(self, f: Paired, exact: bool) -> None:
+        self._f, self._exact = f, exact
+        self._count = 0
+        self._carried: Arrays | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Joined, (self._f, self._exact)
+
+    def __call__(self, xs: Arrays) -> Arrays:
+        ys, carried = self._f(xs)
+        self._count = len(ys)
+        if self._exact:
+            return [*ys, *carried] if carried else ys
+        if self._carried is None:
+            self._carried = carried
+        return ys
+
+    def part(self, outputs: Arrays) -> tuple[Arrays, Arrays]:
+        return outputs[: self._count], outputs[self._count :] if self._exact else self._carried or ()
+
+
+def linearize(
+    backend: Backend, f: Paired, xs: Arrays, *, pull_once: bool = False
+) -> tuple[Arrays, Arrays, Linear]:
+    """`(ys, carried, derivative)` of `f` at `xs`. With `pull_once`, one pullback is all that will be asked."""
+    joined, modes = Joined(f, backend.exact), backend.modes()
+    push: Flat | None = None
+    pull: Flat | None = None
+    outputs = None
+    try:
+        if not (pull_once and "reverse" in modes) and (
+            parts := counted(None, 0, backend.linearize, joined, xs)
+        ):
+            outputs, push, pull = parts
+        elif "reverse" in modes:
+            outputs, pull = counted(None, 0, backend.pullback, joined, xs)
+    except Exception as error:
+        if "forward" not in modes or not framework_for(backend).lacks_mode(error):
+            raise
+    if outputs is None:
+        outputs = counted(None, 0, joined, xs)
+    if push is None and "forward" in modes:
+
+        def push(dxs: Arrays) -> Arrays:
+            return backend.pushforward(joined, xs, dxs)[1]
+
+    ys, carried = joined.part(outputs)
+    if carried and backend.exact:
+        push, pull = _without_carried(push, pull, len(ys), len(carried))
+    maps: dict[Mode, Flat | None] = {"forward": push, "reverse": pull if "reverse" in modes else None}
+    return ys, carried, Linear(list(map(spec_of, xs)), list(map(spec_of, ys)), xs[0], maps, backend)
+
+
+def _without_carried(
+    push: Flat | None, pull: Flat | None, count: int, carried: int
+) -> tuple[Flat | None, Flat | None]:
+    return push and (lambda dxs: push(dxs)[:count]), pull and (lambda dys: pull([*dys, *[None] * carried]))
+
+
+def push(backend: Backend, f: Paired, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays, Arrays]:
+    """`(ys, carried, dys)` for one tangent."""
+    modes = backend.modes()
+    if "forward" in modes:
+        joined = Joined(f, backend.exact)
+        try:
+            outputs, tangents = counted("forward", 1, backend.pushforward, joined, xs, dense(dxs, xs))
+        except Exception as error:
+            if "reverse" not in modes or not framework_for(backend).lacks_mode(error):
+                raise
+        else:
+            ys, carried = joined.part(outputs)
+            return ys, carried, tangents[: len(ys)]
+    ys, carried, linear = linearize(backend, f, xs)
+    return ys, carried, linear.apply("forward", dxs)

@@ -1,0 +1,114 @@
+"""The user's function within one call of an operator, and the pieces that results are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from anydiff._framework import Array, Arrays, Framework
+from anydiff._function import Evaluated, Traced, refuse_live
+from anydiff._values.arrays import at_precision, cast, convert, framework_of, owner, zeros
+from anydiff._values.call import Template
+from anydiff._values.describe import describe
+from anydiff._values.layout import Layout, read_aux, read_output
+from anydiff.errors import UnsupportedOutputError
+
+Part: TypeAlias = tuple[Callable[[Arrays], Any], Arrays]
+"""`(build, arrays)`: one result. `build` holds no array, so that it can outlive a compiled trace."""
+
+
+class Subject:
+    """`f` as a `Paired` function of `x`'s differentiated arrays. Its first run tells what it returns."""
+
+    y: Layout
+    """Set by the first run."""
+
+    def __init__(
+        self,
+        function: Traced | Evaluated,
+        framework: Framework,
+        template: Template,
+        constants: Arrays,
+        real: str,
+        has_aux: bool = False,
+        replay: Callable[[], None] | None = None,
+    ) -> None:
+        self.x, self.real = template.x, real
+        self._function, self._framework, self._template = function, framework, template
+        self._constants, self._has_aux, self._replay = constants, has_aux, replay
+        self._first: tuple[Arrays, Layout | None, Arrays] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subject, (
+            self._function,
+            self._framework,
+            self._template,
+            self._constants,
+            self.real,
+            self._has_aux,
+        )
+
+    def __call__(self, xs: Arrays) -> tuple[Arrays, Arrays]:
+        if self._first is not None and self._replay:
+            self._replay()
+        outputs, (y, integers, aux, others) = self._function.run(self._call, xs, self._constants)
+        if self._first is None:
+            self.y = y
+            self._first = integers, aux, [framework_of(a).copy(a) for a in others]
+        elif y.specs != self.y.specs and _shapes(y) != _shapes(self.y):
+            raise UnsupportedOutputError(
+                f"`<f>` returned {y} on one run and {self.y} on another.",
+                "Return the same shapes at all points near x.",
+                output_type=str(y),
+            )
+        if not all(owner(a) is self._framework for a in outputs):
+            outputs = adopt_outputs(outputs, self._framework, xs[0])
+        return (outputs[: y.active], outputs[y.active :]) if aux else (outputs, ())
+
+    def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
+        args, kwargs = self._template.bind(arrays)
+        result = f(*args, **kwargs)
+        if not self._has_aux:
+            y, ys = read_output(result)
+            return ys[: y.active], (y, ys[y.active :], None, ())
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise UnsupportedOutputError(
+                "`<f>` must return a pair, since has_aux=True.",
+                "Return `(y, aux)`, or leave out has_aux.",
+                output_type=describe(result),
+                path=(),
+            )
+        y, ys = read_output(result[0])
+        aux, others = read_aux(result[1], self._framework)
+        return [*ys[: y.active], *others[: aux.active]], (y, ys[y.active :], aux, others[aux.active :])
+
+    def value(self, ys: Arrays) -> Part:
+        assert self._first is not None
+        return self.y.fill, [*self.like_y(ys, None)[1], *self._first[0]]
+
+    def aux(self, carried: Arrays) -> Part:
+        assert self._first is not None and self._first[1] is not None
+        return self._first[1].fill, [*carried, *self._first[2]]
+
+    def like_x(self, dxs: Arrays, like: Array) -> Part:
+        pairs = zip(dxs, self.x.specs, strict=False)
+        return self.x.tangent, [
+            zeros(spec, like) if dx is None else cast(dx, spec.dtype) for dx, spec in pairs
+        ]
+
+    def like_y(self, dys: Arrays, like: Array) -> Part:
+        pairs = zip(dys, [at_precision(spec, self.real) for spec in self.y.specs], strict=False)
+        return self.y.tangent, [
+            zeros(spec, like) if dy is None else cast(dy, spec.dtype) for dy, spec in pairs
+        ]
+
+
+def _shapes(y: Layout) -> list[tuple[int, ...]]:
+    return [spec.shape for spec in y.specs[: y.active]]
+
+
+def adopt_outputs(outputs: Arrays, framework: Framework, like: Array) -> Arrays:
+    """Outputs that do not depend on `x` may be of any library."""
+    foreign = [a for a in outputs if owner(a) is not framework]
+    refuse_live(foreign)
+    return [a if owner(a) is framework else convert(a, framework, framework.device(like)) for a in outputs]

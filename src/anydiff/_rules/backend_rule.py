@@ -1,0 +1,223 @@
+"""The rule whose derivatives come from a backend."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anydiff._backend import Backend
+from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework, Spec
+from anydiff._function import isolated, refuse_live
+from anydiff._kernels.linear import Linear, counted, linearize, push
+from anydiff._registry import framework_for
+from anydiff._rules.body import Guard
+from anydiff._rules.rule import Derivative, Indices, Primal, Rule, scatter
+from anydiff._values.arrays import cast, convert, dense, framework_of, owner, precision, to_numpy
+from anydiff.errors import UntraceableError
+
+
+@dataclasses.dataclass(frozen=True)
+class _Restricted:
+    """`f` as a `Paired` function of some of its inputs, carrying its integer outputs."""
+
+    f: Flat
+    xs: Arrays
+    active: Indices
+
+    def __call__(self, moving: Arrays) -> tuple[Arrays, Arrays]:
+        xs = list(self.xs)
+        for index, x in zip(self.active, moving, strict=True):
+            xs[index] = x
+        ys = self.f(xs)
+        count = sum([framework_of(y).spec(y).is_inexact for y in ys])
+        return ys[:count], ys[count:]
+
+
+class BackendRule(Primal):
+    """The flat function `f`, whose integer outputs come last, differentiated by `backend`.
+
+    `guard` is entered around all that it computes, to put the wrapper's facts on any error.
+    """
+
+    def __init__(
+        self,
+        f: Flat,
+        backend: Backend,
+        inputs: Sequence[Spec],
+        outputs: Callable[[], Sequence[Spec]],
+        guard: Guard,
+        *,
+        compiles: bool = False,
+    ) -> None:
+        super().__init__(inputs)
+        self._f, self._whole, self._backend = f, backend, backend.first_order()
+        self._outputs, self._guard = outputs, guard
+        self.framework = framework_for(self._backend)
+        self.inline = self.framework if self._backend.exact else None
+        self._wide = precision(inputs) == "float64"
+        self._jitted: dict[Hashable, Callable[..., Arrays]] | None = {} if compiles else None
+        self._repeatable = compiles or not self._backend.exact
+
+    def outputs(self) -> Sequence[Spec]:
+        return self._outputs()
+
+    def prefers_reverse(self) -> bool:
+        modes = self._backend.modes()
+        return "reverse" in modes and (self._backend.prefers == "reverse" or "forward" not in modes)
+
+    def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
+        return self._compute((), lambda own: self._evaluate(xs, own, active), xs)
+
+    def _evaluate(self, xs: Arrays, own: Arrays, active: Indices) -> Arrays:
+        if not active or self._jitted is not None:
+            return self._f(own)
+        if not self._backend.exact:
+            self.remember(xs, active)
+            return self._f(own)
+        integers: list[Array] = []
+        ys, linear = self._linearize(own, active, integers)
+        self.remember(xs, active, linear)
+        return [*ys, *integers]
+
+    def _linearize(self, xs: Arrays, active: Indices, integers: list[Array]) -> tuple[Arrays, Linear]:
+        f: Any = _Restricted(self._f, xs, active)
+        if self._backend.exact:
+            f = _setting_aside(f, integers)
+        ys, _, linear = linearize(self._backend, f, [xs[i] for i in active])
+        return ys, linear
+
+    def linear(self, point: Arrays, active: Indices) -> Linear:
+        xs = self._own(point)
+        ys, linear = self._linearize(xs, active, [])
+        if not self._repeatable:
+            self._check_repeatable(xs, ys)
+        return linear
+
+    def _check_repeatable(self, xs: Arrays, ys: Arrays) -> None:
+        """The function is being run anew for its derivative, which is only right if it draws no random numbers."""
+        values = [to_numpy(y) for y in ys]
+        if any(value is None for value in values):
+            return
+        for first, second in zip(values, map(to_numpy, self._f(xs)), strict=False):
+            assert first is not None
+            tolerance = np.sqrt(np.finfo(first.dtype).eps) * np.max(
+                np.abs(first), initial=0, where=np.isfinite(first)
+            )
+            if second is not None and not np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True):
+                raise UntraceableError(
+                    "`<f>` gave two results for one input, but here it must be run again for its derivative.",
+                    "Draw random numbers outside it and pass them in, or pass it a seed.",
+                )
+        self._repeatable = True
+
+    def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
+        if self._jitted is None:
+            return self._compute((), lambda own: self._sweep(derivative, point, own, count), seeds)
+        size, key = derivative.size, (derivative.mode, derivative.given, derivative.wanted, count)
+        return self._compute(
+            key, lambda own: self._sweep(derivative, own[:size], own[size:], count), [*point, *seeds]
+        )
+
+    def _sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
+        covered, linear = self.recall(point, derivative.active)
+        return derivative.by(linear, covered, seeds, count, seeds[0])
+
+    def _own(self, arrays: Arrays) -> Arrays:
+        framework = self.framework
+        return [a if owner(a) is framework else convert(a, framework) for a in arrays]
+
+    def _compute(self, key: Hashable, run: Flat, arrays: Arrays) -> Arrays:
+        """`run` on `arrays` in the backend's framework, with results that are the caller's to keep."""
+        framework = self.framework
+        with self._guard:
+            if any(owner(a) is framework and framework.concrete(a) is None for a in arrays):
+                return run(self._own(arrays))
+            with isolated(self._wide), framework.scope(self._wide, True):
+                if self._jitted is None:
+                    results = counted(None, 0, lambda: counted(None, 0, run, self._own(map_values(arrays))))
+                    refuse_live(results)
+                    return [_released(result) for result in results]
+                if key not in self._jitted:
+                    self._jitted[key] = self._backend.jit(lambda *own: tuple(run(own)))
+                if framework.jit_takes_numpy:
+                    arrays = [a if owner(a) is framework else framework_of(a).export(a) for a in arrays]
+                    arrays = [a if owner(a) else framework.adopt(a) for a in arrays]
+                results = self._jitted[key](*(arrays if framework.jit_takes_numpy else self._own(arrays)))
+                refuse_live(results)
+                framework.wait(results)
+                return results
+
+    def curvature(self, derivative: Derivative, host: Framework) -> Rule:
+        outer, inner = self._whole.second_order()
+        f = _Derived(
+            self._f,
+            inner,
+            framework_for(outer),
+            derivative.mode == "forward",
+            derivative.size,
+            derivative.given,
+            derivative.wanted,
+            self._wide,
+        )
+        return BackendRule(f, outer, derivative.inputs, derivative.outputs, self._guard)
+
+
+def map_values(arrays: Arrays) -> Arrays:
+    return [framework_of(a).concrete(a) for a in arrays]
+
+
+def _released(a: Array) -> Array:
+    """An untraced copy: a tape may hold `a` itself as a residual."""
+    framework = framework_of(a)
+    return framework.copy(framework.concrete(a))
+
+
+def _setting_aside(f: _Restricted, integers: list[Array]) -> Callable[[Arrays], tuple[Arrays, Arrays]]:
+    def floats(xs: Arrays) -> tuple[Arrays, Arrays]:
+        ys, rest = f(xs)
+        if not integers:
+            integers.extend(rest)
+        return ys, ()
+
+    return floats
+
+
+@dataclasses.dataclass(frozen=True)
+class _Derived:
+    """The pushforward or pullback of `f` by `inner`, as a flat function of the point and the seeds."""
+
+    f: Flat
+    inner: Backend
+    outer: Framework
+    forward: bool
+    size: int
+    given: Indices
+    wanted: Indices
+    wide: bool
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        framework = framework_for(self.inner)
+        if framework is self.outer:
+            return self._derive(arrays[: self.size], arrays[self.size :])
+        with framework.scope(self.wide, True):
+            own = [convert(a, framework) for a in arrays]
+            return [convert(a, NUMPY, copy=True) for a in self._derive(own[: self.size], own[self.size :])]
+
+    def _derive(self, xs: Arrays, seeds: Arrays) -> Arrays:
+        active = self.given if self.forward else self.wanted
+        f: Any = _Restricted(self.f, xs, active)
+        if self.inner.exact:
+            f = _setting_aside(f, [])
+        moving = [xs[i] for i in active]
+        if self.forward:
+            ys, _, dys = push(self.inner, f, moving, seeds)
+            results, like = [dys[i] for i in self.wanted], [ys[i] for i in self.wanted]
+        else:
+            ys, _, linear = linearize(self.inner, f, moving, pull_once=True)
+            results, like = list(linear.apply("reverse", scatter(seeds, self.given, len(ys)))), moving
+        return [
+            cast(a, framework_of(b).spec(b).dtype) for a, b in zip(dense(results, like), like, strict=True)
+        ]

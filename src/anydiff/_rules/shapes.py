@@ -1,0 +1,45 @@
+"""What wrapped functions return, learnt at a real point for a compiler that needs to know without running them."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Hashable, Iterator
+from typing import Any, TypeAlias
+
+from anydiff.errors import UntraceableError
+
+Shapes: TypeAlias = dict[Hashable, Any]
+"""From a wrapped call's signature to what it returned, or to `None` if calls with that signature disagreed."""
+
+_KNOWN: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_known_shapes", default=None)
+_FOUND: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_found_shapes", default=None)
+
+
+class UnknownShapeError(UntraceableError):
+    """A wrapped function was called on abstract values, and nothing tells the shape of its output."""
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[Shapes | None], shapes: Shapes) -> Iterator[Shapes]:
+    token = variable.set(shapes)
+    try:
+        yield shapes
+    finally:
+        variable.reset(token)
+
+
+def recording() -> contextlib.AbstractContextManager[Shapes]:
+    """Collect the outputs of the wrapped calls that run within."""
+    found = _FOUND.get()
+    return _setting(_FOUND, {} if found is None else found)
+
+
+def known(shapes: Shapes) -> contextlib.AbstractContextManager[Shapes]:
+    """Offer `shapes` to the wrapped calls that are traced within."""
+    return _setting(_KNOWN, {**(_KNOWN.get() or {}), **shapes})
+
+
+def current() -> tuple[Shapes | None, Shapes | None]:
+    """`(known, being recorded)`."""
+    return _KNOWN.get(), _FOUND.get()

@@ -1,0 +1,68 @@
+"""Where a call's results belong, and bringing its arrays to one framework."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from anydiff._framework import NUMPY, Array, Arrays, Framework
+from anydiff._values.arrays import at_precision, cast, framework_of, leading, owner, precision, spec_of
+from anydiff._values.call import Template
+from anydiff.errors import UntraceableError
+
+
+class Home(NamedTuple):
+    """The array library, device and precision that results take."""
+
+    framework: Framework
+    device: Any
+    real: str
+
+    @property
+    def wide(self) -> bool:
+        return self.real == "float64"
+
+
+def home_of(arrays: Arrays) -> Home:
+    """The home that `arrays` set: that of the traced ones, else of any framework's, else NumPy's."""
+    lead = arrays[0] if len(arrays) == 1 else leading(arrays)
+    framework = framework_of(lead)
+    specs = [framework.spec(a) for a in arrays if framework_of(a) is framework]
+    if not any(spec.is_inexact for spec in specs):
+        return Home(framework, framework.device(lead), framework.default_real())
+    return Home(framework, framework.device(lead), precision(specs))
+
+
+def host_of(arrays: Arrays) -> Framework | None:
+    """The framework that traces some of `arrays`."""
+    hosts = {framework for a in arrays if (framework := owner(a)) and framework.is_traced(a)}
+    if len(hosts) > 1:
+        first, second = sorted(host.name for host in hosts)[:2]
+        raise UntraceableError(
+            f"`<f>` was given values traced by {first} and values traced by {second}.",
+            "Let one framework enter the other only through the arguments of `DifferentiateWith`.",
+        )
+    return hosts.pop() if hosts else None
+
+
+def at_home(
+    template: Template, arrays: Arrays, home: Home, target: Framework
+) -> tuple[Template, list[Array]]:
+    """Give the precision of `home` to the floats that are strangers there, and to constants bound for `target`."""
+    count, x = len(template.x.slots), template.x
+
+    def keeps(index: int, framework: Framework) -> bool:
+        if index < count:
+            return framework is home.framework
+        return framework is target or (framework is not NUMPY and framework.is_traced(arrays[index]))
+
+    result = [
+        a if (framework := owner(a)) is None or keeps(i, framework) else _narrowed(a, home.real)
+        for i, a in enumerate(arrays)
+    ]
+    if home.framework is not NUMPY and any(a is not b for a, b in zip(result[:count], arrays, strict=False)):
+        template = template._replace(x=x._replace(specs=tuple(map(spec_of, result[:count]))))
+    return template, result
+
+
+def _narrowed(a: Array, real: str) -> Array:
+    return cast(a, at_precision(spec_of(a), real).dtype)
