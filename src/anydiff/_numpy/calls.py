@@ -1,0 +1,244 @@
+"""What each call in rewritten code becomes."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy import table
+from anydiff._numpy.escapes import touch
+from anydiff._numpy.hooks import hooks
+from anydiff._numpy.native import call_native, is_native_code, reaches_proxy
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.refusals import is_library, public_name
+from anydiff._numpy.rewrite import Rewriter
+from anydiff._numpy.rules import methods, python, sparse, ufuncs
+from anydiff._numpy.trace import refuse, running
+from anydiff._numpy.values import concrete, find, fixed, substitute
+
+Function = Callable[..., Any]
+
+# The derivative of an iteration is not that of its limit: it is zero if the first guess happens to be right.
+_SOLVERS = ("scipy.optimize.", "scipy.integrate.", "scipy.sparse.linalg.", "scipy.differentiate.", "scipy.odr.")
+_PRINTERS = ("logging", "warnings", "_warnings", "pprint")
+_TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted)}
+_DISPATCHER = type(np.sum)
+_CACHED = type(functools.cache(abs))
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if running.trace is None:
+        return function
+    if (extended := table.lookup(function)) is not None:
+        return extended
+    cls = type(function)
+    if cls is types.FunctionType:
+        return _python(function)
+    if cls is types.MethodType:
+        if type(function.__self__) is Proxy:
+            return function
+        if sparse.is_sparse(function.__self__) and (method := sparse.method(function)):
+            return method
+        return functools.partial(callee(function.__func__), function.__self__)
+    if cls is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if cls is _DISPATCHER or cls is np.ufunc:
+        return _when_traced(function, _numpy(function))
+    if cls is _CACHED:
+        return _when_traced(function, callee(function.__wrapped__))
+    if not callable(function):
+        return function
+    if (special := python.SPECIAL.get(id(function))) is not None:
+        return special
+    if id(function) in _TAKE_FUNCTIONS:
+        return lambda *args, **kwargs: function(*map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()})
+    if cls is np.vectorize:
+        return _when_reached(function, functools.partial(python.vectorized, function, callee(function.pyfunc)))
+    if isinstance(function, type):
+        return _class(function)
+    if type(cls.__call__) is types.FunctionType:
+        return functools.partial(callee(cls.__call__), function)
+    return _compiled(function)
+
+
+def _callback(value: Any) -> Any:
+    return callee(value) if callable(value) and not isinstance(value, type) else python.SPECIAL.get(id(value), value)
+
+
+def rewritten(function: types.FunctionType) -> Function:
+    copy = _rewriter(function.__code__)
+    if copy is None:
+        return function
+    if copy.assigns_outside:
+        for container in (function.__globals__, *(function.__closure__ or ())):
+            touch(container)
+    result = types.FunctionType(
+        copy.code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin(module: str, file: str) -> str:
+    top = module.partition(".")[0]
+    if is_native_code(module):
+        return "native"
+    if top in sys.stdlib_module_names and (file.startswith(("<frozen", sys.base_prefix)) or top == "builtins"):
+        return "printer" if top in _PRINTERS else "standard"
+    if is_library(module) and (module + ".").startswith(_SOLVERS):
+        return "solver"
+    return "installed" if "-packages" in file and ".tests." not in module else "user"
+
+
+def _python(function: types.FunctionType) -> Function:
+    module = function.__globals__.get("__name__") or ""
+    origin = _origin(module, function.__code__.co_filename)
+    if origin == "user":
+        return rewritten(function)
+    if origin == "native":
+        return function if module.startswith("anydiff._numpy.") else _native(function)
+    if python.reads_text(module, function.__name__):
+        return python.guard_text(function, public_name(module, function.__name__))
+    if origin == "printer":
+        return lambda *args, **kwargs: function(*substitute(args, Proxy.shown), **kwargs)
+    if origin == "standard":
+        # A decorator from the standard library, such as `singledispatch`, has the user's function to call.
+        if hasattr(function, "dispatch") and hasattr(function, "registry"):
+            return lambda *args, **kwargs: callee(function.dispatch(args[0].__class__))(*args, **kwargs)
+        return function
+    if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
+        return _when_traced(function, _numpy(function))
+    if origin == "solver" and entry is None and not _inside_listed():
+        return _solver(function, public_name(module, function.__qualname__.removesuffix(".__init__")))
+    return _when_reached(function, lambda *args, **kwargs: rewritten(function)(*args, **kwargs))
+
+
+def _inside_listed() -> bool:
+    """Whether the caller is itself in a solver's module, which only a function in the table gets to be."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals is globals() or frame.f_globals.get("__name__") == "anydiff._numpy.hooks":
+        frame = frame.f_back
+    return _origin(frame.f_globals.get("__name__") or "", frame.f_code.co_filename) == "solver"
+
+
+def _when_traced(function: Function, instead: Function) -> Function:
+    return lambda *args, **kwargs: (function if find((args, kwargs)) is None else instead)(*args, **kwargs)
+
+
+def _when_reached(function: Function, instead: Function) -> Function:
+    """Installed packages run as they are, and at full speed, unless their arguments lead to a proxy."""
+    return lambda *args, **kwargs: (instead if reaches_proxy((args, kwargs, function)) else function)(*args, **kwargs)
+
+
+def _native(function: Function) -> Function:
+    return lambda *args, **kwargs: call_native(function, args, kwargs)
+
+
+def _numpy(function: Any) -> Function:
+    """The stand-in for a function that reached a proxy through one of NumPy's protocols."""
+    if (extended := table.lookup(function)) is not None:
+        return extended
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return ufuncs.method(function.__self__, function.__name__)
+    if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
+        return lambda *args, **kwargs: function(*concrete(args), **concrete(kwargs))
+    source: Any = getattr(function, "_implementation", None)
+    return rewritten(source) if type(source) is types.FunctionType else _opaque(function)
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", None) or type(function).__name__
+    if isinstance(function, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return f"scipy.special.{name}"
+    module = getattr(function, "__module__", None) or type(function).__module__
+    return public_name(module, name) if is_library(module) and module != "builtins" else name
+
+
+def _opaque(function: Function) -> Function:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        def leave(proxy: Proxy) -> Any:
+            if proxy.is_traced and proxy.dtype.kind in "fc":
+                refuse(_name(function), "is compiled code that the NumPy front end has no derivative for")
+            return proxy.concrete()
+
+        return function(*substitute(args, leave), **substitute(kwargs, leave))
+
+    return run
+
+
+def _solver(function: Function, name: str) -> Function:
+    def check(value: Any) -> Any:
+        hint = "For the exact derivative of a root or an optimum, see ad.implicit."
+        if (found := find(value)) is not None and found.is_traced:
+            refuse(name, "iterates, so that tracing it would not give the derivative of its answer", hint)
+        return fixed(value, name)
+
+    def guard(value: Any) -> Any:
+        if isinstance(value, type) or not callable(value) or not reaches_proxy(value):
+            return check(value)
+        return lambda *args, **kwargs: check(callee(value)(*args, **kwargs))
+
+    return lambda *args, **kwargs: function(*map(guard, args), **{k: guard(v) for k, v in kwargs.items()})
+
+
+def _class(cls: Any) -> Any:
+    if issubclass(cls, np.generic):
+        return _when_traced(cls, functools.partial(methods.as_scalar_type, cls))
+    module = cls.__module__ or ""
+    if module in ("ctypes", "decimal", "fractions") or issubclass(cls, np.ndarray):
+        return _opaque(cls)
+    init = cls.__init__
+    if type(init) is not types.FunctionType or type(cls).__call__ is not type.__call__:
+        return _native(cls) if is_native_code(module) else cls
+
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
+        if isinstance(instance, cls):
+            callee(type(instance).__init__)(instance, *args, **kwargs)
+        return instance
+
+    return _native(cls) if is_native_code(module) else construct
+
+
+def _compiled(function: Any) -> Any:
+    """A callable that is not written in Python."""
+    this = getattr(function, "__self__", None)
+    if isinstance(this, np.ufunc):
+        return _when_traced(function, _numpy(function))
+    if isinstance(this, (np.ndarray, np.generic)):
+        return _when_traced(function, lambda *a, **k: methods.on_constant(this, function.__name__, a, k))
+    if isinstance(this, (list, dict, collections.deque)):
+        if function.__name__ in ("append", "appendleft", "extend", "insert", "update", "setdefault"):
+            touch(this)
+        return function
+    if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in python.SAMPLERS:
+        return _when_traced(function, functools.partial(python.SAMPLERS[function.__name__], this))
+    is_method = this is not None and not isinstance(this, types.ModuleType)
+    module = (type(this).__module__ if is_method else getattr(function, "__module__", None)) or ""
+    if is_native_code(type(function).__module__) or is_native_code(module):
+        return _native(function)
+    if python.reads_text(module, getattr(function, "__name__", "")):
+        return python.guard_text(function, _name(function))
+    top = (module or type(function).__module__).partition(".")[0].lstrip("_")
+    is_builtin = isinstance(function, (types.BuiltinFunctionType, types.MethodWrapperType)) or callable(this)
+    is_plain = is_builtin or type(function).__module__ in ("builtins", "operator")
+    if is_plain and top in sys.stdlib_module_names and top not in ("math", "cmath", "struct", "ctypes"):
+        return function
+    return _opaque(function)
+
+
+def _handle(protocol: str, function: Any) -> Function:
+    return _numpy(function) if protocol == "numpy" else _native(function)
+
+
+Proxy.handle = staticmethod(_handle)
+_rewriter = Rewriter(hooks(callee))

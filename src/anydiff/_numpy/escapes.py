@@ -1,0 +1,92 @@
+"""Taking proxies back out of the objects that outlive a run."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import types
+from typing import Any
+
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.trace import Trace, running
+from anydiff._numpy.values import INERT
+from anydiff._values.arrays import to_numpy
+
+_ABSENT = object()
+_MAX_DEPTH = 6
+
+
+def touch(container: Any) -> Any:
+    """Note that `container`, an object, dict, list or closure cell, is about to be written to."""
+    trace = running.trace
+    if trace is not None and id(container) not in trace.touched and type(container) is not Proxy:
+        trace.touched[id(container)] = container, _contents(container)
+    return container
+
+
+def _contents(container: Any) -> Any:
+    if isinstance(container, (list, collections.deque)):
+        return list(container)
+    if isinstance(container, dict):
+        return dict(container)
+    if isinstance(container, types.CellType):
+        with contextlib.suppress(ValueError):
+            return {"cell_contents": container.cell_contents}
+        return {}
+    contents = dict(getattr(container, "__dict__", {}))
+    for cls in type(container).__mro__[:-1]:
+        for name in vars(cls) if "__slots__" in vars(cls) else ():
+            if isinstance(vars(cls)[name], types.MemberDescriptorType) and hasattr(container, name):
+                contents[name] = getattr(container, name)
+    return contents
+
+
+def settle(trace: Trace) -> None:
+    """Replace each stored proxy by its NumPy value. While compiling it has none, and the write is undone."""
+    for container, before in trace.touched.values():
+        now = _contents(container)
+        if isinstance(now, list):
+            if not INERT.issuperset(map(type, now)):
+                old = set(map(id, before))
+                items = [item if id(item) in old else _plain(item, trace) for item in now]
+                undone = any(item is _ABSENT for item in items)
+                container.clear()
+                container.extend(before if undone else items)
+            continue
+        for key, item in now.items():
+            if item is not before.get(key, _ABSENT) and (value := _plain(item, trace)) is not item:
+                _set(container, key, before.get(key, _ABSENT) if value is _ABSENT else value)
+
+
+def _set(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, dict):
+        container.pop(key) if value is _ABSENT else container.update({key: value})
+        return
+    # A class's own `__setattr__` has seen this write already.
+    base: Any = next(cls for cls in (type, types.ModuleType, object) if isinstance(container, cls))
+    base.__delattr__(container, key) if value is _ABSENT else base.__setattr__(container, key, value)
+
+
+def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
+    cls = type(value)
+    if cls is Proxy:
+        if value.tracing is not trace:
+            return value
+        if (real := getattr(value, "real_array", None)) is not None:
+            return real
+        return _ABSENT if to_numpy(value.native) is None else value.concrete()
+    if depth > _MAX_DEPTH or not (cls in (list, dict) or issubclass(cls, tuple)):
+        return value
+    old = list(value.values() if cls is dict else value)
+    new = [item if type(item) in INERT else _plain(item, trace, depth + 1) for item in old]
+    if any(item is _ABSENT for item in new):
+        return _ABSENT
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    if cls is dict:
+        value.update(zip(list(value), new, strict=True))
+    elif cls is list:
+        value[:] = new
+    else:
+        return tuple.__new__(cls, new)
+    return value

@@ -1,0 +1,190 @@
+"""Mutable arrays and views, on frameworks that have neither.
+
+Each entry of an array has an id that says where, among the pieces ever written, its value lies. The ids form a
+real NumPy array, so NumPy itself works out what a view sees and what an assignment hits. Reading gathers.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._framework import Array
+from anydiff._numpy.trace import Trace, refuse
+
+# Slices joined end to end beat a gather while there are at most this many more of them than pieces.
+_SPARE_SLICES = 8
+
+
+class Memory:
+    """What an array shares with its views. A piece is the framework's array, or a constant NumPy one."""
+
+    __slots__ = ("_ids", "_starts", "dtype", "pieces", "tracing", "version")
+
+    def __init__(self, trace: Trace, first: Array, dtype: np.dtype[Any]) -> None:
+        self.tracing, self.dtype, self.pieces, self.version = trace, dtype, [first], 0
+        self._starts = [0]
+        self._ids: Any = None
+
+    def ids(self) -> Any:
+        if self._ids is None:
+            shape = tuple(self.pieces[0].shape)
+            self._ids = np.arange(math.prod(shape)).reshape(shape)
+        return self._ids
+
+    def replace(self, value: Array) -> None:
+        """Let one piece, of the array's own shape, stand for all the others."""
+        if self._ids is not None:
+            self._ids[...] = np.arange(self._ids.size).reshape(self._ids.shape)
+        self.pieces, self._starts = [value], [0]
+
+    def assign(self, value: Array) -> None:
+        """Write to all of the array."""
+        self.replace(value)
+        self.version += 1
+
+    def add(self, piece: Array) -> Any:
+        """The ids of a new piece."""
+        # The gap of one keeps a run of consecutive ids inside one piece.
+        start = self._starts[-1] + math.prod(self.pieces[-1].shape) + 1
+        self.pieces.append(piece)
+        self._starts.append(start)
+        return np.arange(start, start + math.prod(piece.shape)).reshape(tuple(piece.shape))
+
+    def write(self, ids: Any, key: Any, piece: Array) -> None:
+        """`ids[key] = piece`, for a view `ids` of this memory's."""
+        ids[key] = self.add(piece)
+        self.version += 1
+
+    def read(self, ids: Any) -> Array:
+        xp, flat = self.tracing.xp, np.ravel(ids)
+        if not flat.size:
+            return self.tracing.constant(np.zeros(ids.shape), self.dtype)
+        begins = np.concatenate([[0], np.flatnonzero(flat[1:] - flat[:-1] != 1) + 1])
+        if len(begins) <= len(self.pieces) + _SPARE_SLICES:
+            lengths = np.diff(begins, append=flat.size)
+            parts = list(map(self._run, flat[begins].tolist(), lengths.tolist()))
+        else:
+            which = np.searchsorted(self._starts, flat, side="right") - 1
+            used = np.flatnonzero(np.bincount(which))
+            parts = [self._piece(index) for index in used]
+            shifts = np.array(self._starts)
+            shifts[used] -= np.cumsum([0] + [math.prod(part.shape) for part in parts[:-1]])
+            positions = self.tracing.constant(flat - shifts[which], flat.dtype)
+            parts = [xp.take(self._join(parts), positions, axis=0)]
+        result = parts[0] if len(parts) == 1 else self._join(parts)
+        result = result if tuple(result.shape) == ids.shape else xp.reshape(result, ids.shape)
+        if ids is self._ids and len(self.pieces) > 1:
+            self.replace(result)
+        return result
+
+    def _piece(self, index: int) -> Array:
+        piece = self.pieces[index]
+        return self.tracing.constant(piece, self.dtype) if isinstance(piece, np.ndarray) else piece
+
+    def _run(self, first: int, length: int) -> Array:
+        index = bisect.bisect_right(self._starts, first) - 1
+        piece, offset = self.pieces[index], first - self._starts[index]
+        if length == math.prod(piece.shape):
+            return self._piece(index)
+        if isinstance(piece, np.ndarray):
+            return self.tracing.constant(piece.reshape(-1)[offset : offset + length], self.dtype)
+        return self._flat(piece)[offset : offset + length]
+
+    def _flat(self, a: Array) -> Array:
+        return a if len(a.shape) == 1 else self.tracing.xp.reshape(a, (-1,))
+
+    def _join(self, parts: list[Array]) -> Array:
+        if len(parts) == 1:
+            return self._flat(parts[0])
+        if not any(part.shape for part in parts):
+            return self.tracing.xp.stack(parts)
+        return self.tracing.xp.concat([self._flat(part) for part in parts])
+
+
+class Part(Memory):
+    """The real or the imaginary part of a complex array, kept in step with it through `get` and `put`."""
+
+    __slots__ = ("_get", "_put", "_whole")
+
+    def __init__(self, whole: Memory, dtype: np.dtype[Any], get: Callable[[], Array], put: Callable[[Array], None]):
+        self._whole, self._get, self._put = whole, get, put
+        super().__init__(whole.tracing, get(), dtype)
+
+    version: Any = property(lambda self: self._whole.version, lambda self, _: None)
+
+    def assign(self, value: Array) -> None:
+        self._put(value)
+
+    def write(self, ids: Any, key: Any, piece: Array) -> None:
+        self.replace(self._get())
+        super().write(ids, key, piece)
+        self._put(super().read(self.ids()))
+
+    def read(self, ids: Any) -> Array:
+        self.replace(self._get())
+        return super().read(ids)
+
+
+class Shadow(Memory):
+    """The memory of a real NumPy array that traced values were written into.
+
+    The hooks hand out proxies in its place. Meanwhile the real entries are NaN, so that code that gets past the
+    hooks cannot compute with old values unnoticed.
+    """
+
+    __slots__ = ("_before", "_flat_real", "owner", "proxies")
+
+    def __init__(self, trace: Trace, owner: Any) -> None:
+        self.owner, self._flat_real = owner, owner.ravel(order="K")
+        if not np.may_share_memory(self._flat_real, owner):
+            refuse("an array over another library's memory", "cannot hold traced values")
+        self._before = self._flat_real.copy()
+        self.proxies: dict[int, Any] = {}
+        super().__init__(trace, self._before, owner.dtype)
+
+    def ids_of(self, real: Any) -> Any:
+        """The ids of `real`, any view of the owner."""
+        if real.dtype != self.dtype:
+            refuse("a view with another dtype", "cannot share traced values")
+        return self._like(real, self.ids(), self._flat_real)
+
+    def write(self, ids: Any, key: Any, piece: Array) -> None:
+        super().write(ids, key, piece)
+        self._like(ids, self._flat_real, self.ids())[key] = np.nan
+
+    def read(self, ids: Any) -> Array:
+        if ids.size == self._before.size and ids.flags.c_contiguous:
+            whole = super().read(self.ids())
+            return whole if tuple(whole.shape) == ids.shape else self.tracing.xp.reshape(whole, ids.shape)
+        return super().read(ids)
+
+    def close(self) -> None:
+        """Give the real array the values that plain NumPy would have left, or its old ones if there are none."""
+        self._flat_real[...] = self._before
+        if all(isinstance(p, np.ndarray) or self.tracing.framework.concrete(p) is not None for p in self.pieces):
+            values = np.empty(self._starts[-1] + math.prod(self.pieces[-1].shape), self.dtype)
+            for start, piece in zip(self._starts, self.pieces, strict=True):
+                values[start : start + math.prod(piece.shape)] = self.tracing.concrete(piece).reshape(-1)
+            self._flat_real[...] = values[self.ids()]
+
+    @staticmethod
+    def _like(view: Any, target: Any, source: Any) -> Any:
+        """The view of `target` that `view` is of `source`."""
+        offset = view.__array_interface__["data"][0] - source.__array_interface__["data"][0]
+        offset, *strides = (n // source.itemsize * target.itemsize for n in (offset, *view.strides))
+        result = np.ndarray(view.shape, target.dtype, target, offset if view.size else 0, strides)
+        result.flags.writeable = view.flags.writeable
+        return result
+
+
+def owner_of(a: Any) -> Any:
+    """The NumPy array that all views of `a`'s memory lead back to."""
+    owner, base = a, a.base
+    while base is not None:
+        owner, base = base if isinstance(base, np.ndarray) else owner, getattr(base, "base", None)
+    return owner

@@ -1,0 +1,202 @@
+"""The stand-in for a NumPy array or scalar whose value is a framework's array."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from anydiff._framework import Array, dtype_name
+from anydiff._numpy import refusals
+from anydiff._numpy.memory import Memory
+from anydiff._numpy.trace import Trace, refuse
+from anydiff._values.arrays import to_numpy
+
+ARRAY, SCALAR, PYTHON = range(3)
+"""What a proxy stands for: an `ndarray`, a NumPy scalar, or a Python number, which adapts its precision."""
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+@functools.cache
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        return np.dtype(dtype_name(dtype))
+    except TypeError:
+        refuse("NumPy", f"has no dtype {dtype_name(dtype)}")
+
+
+class Proxy:
+    """Every operation goes to `handle`. Operators and methods are attached by `rules.methods`."""
+
+    __slots__ = ("_native", "dtype", "kind", "locate", "memory", "real_array", "repeats", "seen", "tracing")
+    __array_priority__ = 2000.0
+    __pandas_priority__ = 5000
+
+    handle: Callable[[str, Any], Callable[..., Any]]
+    """`(protocol, function)` to what runs in its place. It is set by `calls`, which comes later in the imports."""
+
+    def __init__(self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None) -> None:
+        self.tracing, self._native = trace, value
+        self.dtype = numpy_dtype(value.dtype) if dtype is None else dtype
+        self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind
+        self.memory: Memory | None = None
+
+    # Set together with `memory`.
+    seen: int
+    locate: Callable[[], Any]
+    """Gives its ids in `memory`."""
+    real_array: Any
+    """The NumPy array that it stands in for, if any."""
+    repeats: bool
+    """Set on a comparison that found an array to be exactly equal to a constant one."""
+
+    @property
+    def native(self) -> Array:
+        memory = self.memory
+        if memory is not None and self.seen != memory.version:
+            self._native, self.seen = memory.read(self.locate()), memory.version
+        return self._native
+
+    def shared(self) -> Memory:
+        """Its memory, which is set up on the first view or write."""
+        if self.memory is None:
+            self.memory = Memory(self.tracing, self._native, self.dtype)
+            self.seen, self.locate = 0, self.memory.ids
+        return self.memory
+
+    def window(self, value: Array, of_ids: Callable[[Any], Any]) -> Proxy:
+        """A proxy for `value` that shares the entries which `of_ids` selects from a NumPy array of this shape."""
+        result = Proxy(self.tracing, value, self.dtype, ARRAY)
+        result.memory = memory = self.shared()
+        locate = self.locate
+        result.seen, result.locate = memory.version, lambda: of_ids(locate())
+        return result
+
+    def become(self, value: Array) -> None:
+        """Take the value and the shape of `value`, leaving any views behind."""
+        self._native, self.memory = value, None
+
+    @property
+    def is_traced(self) -> bool:
+        return not self.tracing.closed and self.tracing.framework.is_traced(self.native)
+
+    def concrete(self) -> Any:
+        """What plain NumPy would have here. It carries no derivative."""
+        a = self.tracing.concrete(self.native)
+        return a.astype(self.dtype) if self.kind == ARRAY else a[()] if self.kind == SCALAR else a.item()
+
+    def shown(self) -> Any:
+        """`concrete`, for printing: NaN or zero stands in for what is not known yet."""
+        if not self.tracing.closed and self.tracing.formatted is None and self.dtype.kind in "fc":
+            self.tracing.formatted = refusals.user_line()[0]
+        if to_numpy(self.native) is not None:
+            return self.concrete()
+        return np.full(self.shape, np.nan if self.dtype.kind in "fc" else 0, self.dtype)[()]
+
+    def leave(self, what: str) -> Any:
+        """`concrete`, for code that could compute with it."""
+        if self.is_traced and self.dtype.kind in "fc":
+            refuse(what, "would drop its derivative")
+        return self.concrete()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:  # type: ignore[override]
+        """Makes `isinstance` take the branch that it takes on plain values."""
+        return np.ndarray if self.kind == ARRAY else self.dtype.type if self.kind == SCALAR else self.python_type
+
+    @property
+    def python_type(self) -> type:
+        return _PYTHON_TYPES[self.dtype.kind]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._native.shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        new: Any = np.reshape(self, shape)
+        self._native, self.memory, self.seen, self.locate = new.native, new.shared(), new.seen, new.locate
+
+    @property
+    def ndim(self) -> int:
+        return len(self._native.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._native.shape)
+
+    def __len__(self) -> int:
+        if not self._native.shape:
+            raise TypeError("len() of unsized object")
+        return int(self._native.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._native.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(functools.partial(operator.getitem, self), range(len(self)))
+
+    def __bool__(self) -> bool:
+        if getattr(self, "repeats", False):
+            refuse_cache()
+        return bool(self.concrete())
+
+    def __int__(self) -> int:
+        return int(self.concrete())
+
+    def __index__(self) -> int:
+        return operator.index(self.concrete())
+
+    def __float__(self) -> float:
+        return float(self.leave("code that takes a C double"))
+
+    def __complex__(self) -> complex:
+        return complex(self.leave("code that takes a C complex"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.leave("code that takes a real NumPy array"), dtype)
+
+    def __hash__(self) -> int:
+        if self.kind == ARRAY:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self.leave("a set, a dict or a cache as a key"))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ([self.leave("pickle")], 0)
+
+    def __repr__(self) -> str:
+        return repr(self.shown())
+
+    def __str__(self) -> str:
+        return str(self.shown())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.shown(), spec)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return np
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return Proxy.handle("numpy", ufunc if method == "__call__" else getattr(ufunc, method))(*args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return Proxy.handle("numpy", function)(*args, **kwargs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return Proxy.handle("native", function)(*args, **(kwargs or {}))
+
+    def __anydiff_call__(self, function: Any, args: Any, kwargs: Any) -> Any:
+        return Proxy.handle("native", function)(*args, **(kwargs or {}))
+
+
+def refuse_cache() -> None:
+    refuse(
+        "a test for being equal to a stored array",
+        "picks a cached result that has no derivative",
+        "Turn the cache off while differentiating.",
+    )

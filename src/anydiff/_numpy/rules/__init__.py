@@ -1,0 +1,22 @@
+"""The rules, by subject. Importing this package fills the table.
+
+A few are written against the Array API. Most are NumPy code on proxies, which leads back to those few.
+"""
+
+from anydiff._numpy.rules import (  # noqa: F401
+    creation,
+    fft,
+    indexing,
+    linalg,
+    listed,
+    methods,
+    numerics,
+    products,
+    python,
+    reductions,
+    scipy_linalg,
+    shapes,
+    sorting,
+    special,
+    ufuncs,
+)

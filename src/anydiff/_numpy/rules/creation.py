@@ -1,0 +1,110 @@
+"""Making arrays, and asking about them. An array that holds only constants is a real NumPy array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.values import array, call, concrete, dummy, fixed, lift, operand, result, substitute
+
+
+def astype(a: Proxy, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True) -> Any:
+    dtype = np.dtype(dtype)
+    if dtype == a.dtype and not copy and a.kind != PYTHON:
+        return a
+    if dtype.kind in "US":
+        return np.asarray(a.shown()).astype(dtype)
+    np.empty(0, a.dtype).astype(dtype if dtype.kind != "O" and casting != "unsafe" else a.dtype, casting=casting)
+    return result(a.tracing, lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype), min(a.kind, SCALAR))
+
+
+@rule("array")
+def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **layout: Any) -> Any:
+    a = array(object)
+    if type(a) is not Proxy:
+        return np.array(a, dtype, ndmin=ndmin)
+    if a.kind != ARRAY or copy:
+        a = Proxy(a.tracing, a.native, a.dtype, ARRAY)
+    a = a if dtype is None else astype(a, dtype, copy=False)
+    return a if a.ndim >= ndmin else a.reshape((1,) * (ndmin - a.ndim) + a.shape)
+
+
+@rule("asarray asanyarray asarray_chkfinite")
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **layout: Any) -> Any:
+    return a if type(a) is Proxy and a.kind == ARRAY and dtype is None and not copy else array_(a, dtype, copy=copy)
+
+
+@rule("ascontiguousarray asfortranarray")
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    a = array_(a, dtype, copy=None, ndmin=1)
+    return a if type(a) is Proxy and (a.memory is None or a.flags.c_contiguous) else a.copy()
+
+
+@rule("copy")
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return array_(a)
+
+
+@rule("astype")
+def astype_(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return array(x).astype(dtype, copy=copy)
+
+
+@rule("full")
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **layout: Any) -> Any:
+    return np.broadcast_to(array_(fill_value, dtype), concrete(shape)).copy()
+
+
+@rule("full_like")
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *layout: Any, shape: Any = None, **more: Any) -> Any:
+    like = np.asarray(substitute(a, dummy))
+    return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
+
+
+@rule("arange", compiles=False)
+def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
+    plain = np.arange(*concrete(bounds), dtype=dtype, **concrete(named))
+    start = named.get("start", bounds[0] if len(bounds) + ("stop" in named) > 1 else 0)
+    step = named.get("step", bounds[2] if len(bounds) > 2 else 1)
+    return plain if plain.dtype.kind != "f" else array(start + step * np.arange(len(plain))).astype(plain.dtype)
+
+
+@rule("linspace")
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+) -> Any:
+    start, stop, num = operand(start), operand(stop), concrete(num)
+    span, parts = stop - start, num - 1 if endpoint else num
+    real = np.finfo(np.result_type(span, 1.0)).dtype
+    fractions = np.linspace(0, 1, num, endpoint, dtype=real).reshape(-1, *[1] * np.ndim(span))
+    points = np.moveaxis(start + span * fractions, 0, axis)
+    if dtype is not None:
+        points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    return (points, span / parts if parts > 0 else np.nan) if retstep else points
+
+
+@rule("real")
+def real(val: Any) -> Any:
+    a = array(val)
+    return a if a.dtype.kind != "c" else call("real", a)
+
+
+@rule("imag")
+def imag(val: Any) -> Any:
+    a = array(val)
+    return np.zeros(a.shape, a.dtype)[()] if a.dtype.kind != "c" else call("imag", a)
+
+
+def _by_type(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: getattr(np, name)(*substitute(args, dummy), **fixed(kwargs, name))
+
+
+for _name in (
+    "zeros_like ones_like empty_like shape ndim size result_type can_cast common_type isscalar iterable "
+    "iscomplexobj isrealobj broadcast triu_indices_from tril_indices_from diag_indices_from"
+).split():
+    add("numpy", _name, _by_type(_name))

@@ -1,0 +1,44 @@
+"""Fourier transforms. NumPy's and SciPy's take the same leading arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.table import add
+from anydiff._numpy.values import array, call, concrete
+
+
+def _along(name: str) -> Callable[..., Any]:
+    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None, **speed: Any) -> Any:
+        a = array(a)
+        dtype = np.result_type(a.dtype, 1.0 if name in ("rfft", "ihfft") else 1j)
+        n = None if n is None else int(concrete(n))
+        return call(f"fft.{name}", a, dtype=dtype, n=n, axis=axis, norm=norm or "backward")
+
+    return transform
+
+
+def _over(name: str, default: Any) -> Callable[..., Any]:
+    def transform(a: Any, s: Any = None, axes: Any = default, norm: Any = None, **speed: Any) -> Any:
+        a = array(a)
+        axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
+        sizes = [None] * len(axes) if s is None else [None if n == -1 else n for n in s]
+        *others, last = [(name.replace("r", ""), n, axis) for n, axis in zip(sizes, axes, strict=True)]
+        steps = [*others, (name, *last[1:])]
+        for step, n, axis in steps if name == "irfft" else reversed(steps):
+            a = getattr(np.fft, step)(a, n, axis, norm)
+        return a
+
+    return transform
+
+
+for _module in ("numpy.fft", "scipy.fft"):
+    for _name in ("fft", "ifft", "rfft", "irfft"):
+        add(_module, _name, _along(_name))
+        add(_module, f"{_name}2", _over(_name, (-2, -1)))
+        add(_module, f"{_name}n", _over(_name, None))
+    add(_module, "hfft", _along("hfft"))
+    add(_module, "ihfft", _along("ihfft"))

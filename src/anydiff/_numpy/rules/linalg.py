@@ -1,0 +1,217 @@
+"""`numpy.linalg`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.rules.reductions import axes_of, squared_modulus
+from anydiff._numpy.table import rule
+from anydiff._numpy.values import array, call, concrete, inexact
+from anydiff._values.arrays import to_numpy
+
+MODULE = "numpy.linalg"
+
+# Up to this size the determinant is expanded, which keeps its derivatives right at a singular matrix.
+_EXPANDED = 3
+
+
+def adjoint(a: Any) -> Any:
+    return np.swapaxes(np.conj(a) if a.dtype.kind == "c" else a, -1, -2)
+
+
+def hermitian(a: Any, lower: bool) -> Any:
+    """The matrix that LAPACK sees when it reads one triangle of `a`."""
+    a = inexact(a)
+    strict = np.tril(a, -1) if lower else np.triu(a, 1)
+    return strict + adjoint(strict) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
+
+
+def _checked(value: Any, function: Any, *operands: Any) -> Any:
+    """JAX gives NaN or infinity where NumPy raises LinAlgError, which the user's code may be waiting for."""
+    known = to_numpy(value.native) if type(value) is Proxy else None
+    if known is not None and not np.isfinite(known).all():
+        function(*concrete(operands))
+    return value
+
+
+def _result(name: str) -> Any:
+    """The named tuple that a function returns."""
+    return type(getattr(np.linalg, name)(np.eye(1)))
+
+
+@rule("solve", MODULE)
+def solve(a: Any, b: Any) -> Any:
+    a, b = inexact(a), inexact(b)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if batch:
+        a, b = np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])
+    return _checked(call("linalg.solve", a, b), np.linalg.solve, a, b)
+
+
+@rule("inv", MODULE)
+def inv(a: Any) -> Any:
+    return _checked(call("linalg.inv", inexact(a)), np.linalg.inv, a)
+
+
+@rule("det", MODULE)
+def det(a: Any) -> Any:
+    a = inexact(a)
+    n = a.shape[-1]
+    if a.shape[-2] != n or not 0 < n <= _EXPANDED:
+        return call("linalg.det", a)
+    if n == 1:
+        return a[..., 0, 0].copy()[()]
+    if n == 2:
+        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+    return np.sum(a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :]), -1)
+
+
+@rule("slogdet", MODULE)
+def slogdet(a: Any) -> Any:
+    return _result("slogdet")(*call("linalg.slogdet", inexact(a)))
+
+
+@rule("cholesky", MODULE)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    a = hermitian(a, not upper)
+    factor = _checked(call("linalg.cholesky", a), np.linalg.cholesky, a)
+    return adjoint(factor) if upper else factor
+
+
+@rule("eigh", MODULE)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    values, vectors = call("linalg.eigh", hermitian(a, UPLO.upper() == "L"))
+    return _result("eigh")(values, _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0])  # type: ignore[arg-type]
+
+
+def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, Any]:
+    """Vectors with the signs that NumPy's LAPACK picks, if their values are known, and those signs."""
+    known = to_numpy(vectors.native) if type(vectors) is Proxy else None
+    if known is None or known.dtype.kind == "c":
+        return vectors, np.ones((1, 1), np.finfo(vectors.dtype).dtype)
+    signs = np.where(np.sum(known * function(concrete(a)), axis, keepdims=True) < 0, -1, 1).astype(known.dtype)
+    return vectors * signs, signs
+
+
+@rule("eigvalsh", MODULE)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return call("linalg.eigvalsh", hermitian(a, UPLO.upper() == "L"))
+
+
+@rule("eig", MODULE, compiles=False)
+def eig(a: Any) -> Any:
+    """Newton's method from NumPy's answer. Each step doubles the number of exact derivatives, so two give three."""
+    a = inexact(a)
+    values, start = np.linalg.eig(concrete(a))
+    eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
+    for _ in range(2):
+        near = np.linalg.solve(vectors, a @ vectors)
+        values = np.diagonal(near, 0, -2, -1)
+        vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
+    values = np.diagonal(np.linalg.solve(vectors, a @ vectors), 0, -2, -1).copy()
+    # LAPACK's vectors have length 1, and their largest entry is real.
+    largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
+    phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))
+    return _result("eig")(values, vectors / (phase * norm(vectors, axis=-2, keepdims=True)))
+
+
+@rule("eigvals", MODULE, compiles=False)
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues
+
+
+@rule("svd", MODULE)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    a = inexact(a)
+    if hermitian:
+        raise TypeError("hermitian=True")
+    if not compute_uv:
+        return call("linalg.svdvals", a)
+    u, s, vh = call("linalg.svd", a, full_matrices=False)
+    u, signs = _like_numpy(u, -2, lambda m: np.linalg.svd(m, full_matrices=False)[0], a)
+    vh = vh * np.swapaxes(signs, -1, -2)
+    if full_matrices and a.shape[-2] != a.shape[-1]:
+        plain = np.linalg.svd(concrete(a))
+        u, vh = _completed(u, plain[0]), adjoint(_completed(adjoint(vh), adjoint(plain[2])))
+    return _result("svd")(u, s, vh)
+
+
+def _completed(q: Any, plain: Any) -> Any:
+    """`q` with the further columns of `plain`. Any basis would do for them: this one stays orthonormal nearby."""
+    rest = plain[..., q.shape[-1] :]
+    if not rest.size:
+        return q
+    rest = rest - q @ (adjoint(q) @ rest)
+    return np.concatenate([q, rest @ np.linalg.inv(adjoint(np.linalg.cholesky(adjoint(rest) @ rest)))], -1)
+
+
+@rule("qr", MODULE)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = inexact(a)
+    q, r = call("linalg.qr", a[..., : a.shape[-2]], mode="reduced")
+    r = r if a.shape[-1] <= a.shape[-2] else np.concatenate([r, adjoint(q) @ a[..., a.shape[-2] :]], -1)
+    if mode == "complete" and a.shape[-2] > a.shape[-1]:
+        q = _completed(q, np.linalg.qr(concrete(a), "complete")[0])
+        r = np.concatenate([r, np.zeros_like(a)[..., a.shape[-1] :, :]], -2)
+    return {"r": r, "reduced": _result("qr")(q, r), "complete": _result("qr")(q, r)}[mode]
+
+
+@rule("pinv", MODULE)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+    a = inexact(a)
+    default = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    return call("linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol))
+
+
+@rule("lstsq", MODULE)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = inexact(a), inexact(b)
+    (m, n), eps = a.shape, np.finfo(a.dtype).eps
+    rcond = eps * max(m, n) if rcond is None else rcond if rcond >= 0 else eps
+    x, s = np.linalg.pinv(a, rcond) @ b, np.linalg.svd(a, compute_uv=False)
+    rank = np.sum(s > rcond * s[0])
+    residuals = np.sum(squared_modulus(b - a @ x).reshape(m, -1), 0)
+    # NumPy gives none below full rank. While compiling, the rank is not known and the shape cannot depend on it.
+    return x, residuals if m > n and (type(rank) is Proxy or rank == n) else residuals[:0], rank, s
+
+
+@rule("norm", MODULE)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    a = inexact(x)
+    axes = axes_of(a, axis)
+    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
+        return _root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
+    if len(axes) == 1:
+        if ord in (math.inf, -math.inf, 0, 1):
+            function: Any = {math.inf: np.max, -math.inf: np.min}.get(ord, np.sum)
+            return function(abs(a) if ord else (a != 0).astype(a.real.dtype), axes, keepdims=keepdims)
+        return _root(np.sum(abs(a) ** ord, axes, keepdims=keepdims), ord)
+    a = np.moveaxis(a, axes, (-2, -1))
+    sizes = np.linalg.svd(a, compute_uv=False) if ord in ("nuc", 2, -2) else np.sum(abs(a), _SUMMED[abs(ord)])
+    value = np.sum(sizes, -1) if ord == "nuc" else np.max(sizes, -1) if ord > 0 else np.min(sizes, -1)
+    return np.expand_dims(value, axes) if keepdims else value
+
+
+_SUMMED = {1: -2, math.inf: -1}
+
+
+def _root(total: Any, order: Any) -> Any:
+    """At 0 its derivative is taken as 0, so that `norm(x) ** 2` has its true gradient there."""
+    is_zero = total == 0
+    if type(is_zero) is not Proxy and not is_zero.any():
+        return np.sqrt(total) if order == 2 else total ** (1 / order)
+    return np.where(is_zero, 0, np.where(is_zero, 1, total) ** (1 / order))[()]
+
+
+@rule("cond", MODULE)
+def cond(x: Any, p: Any = None) -> Any:
+    if p in (None, 2, -2):
+        s = np.linalg.svd(x, compute_uv=False)
+        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    return norm(x, p, (-2, -1)) * norm(inv(array(x)), p, (-2, -1))

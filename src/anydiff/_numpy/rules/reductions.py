@@ -1,0 +1,187 @@
+"""Reductions and statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from anydiff._numpy.proxy import Proxy, refuse_cache
+from anydiff._numpy.rules.ufuncs import is_repeat
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.values import array, call, concrete, inexact, operand
+
+
+def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
+    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+
+
+def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neutral: Any = None) -> Any:
+    a = a if where is True else np.where(where, a, np.asarray(neutral).astype(a.dtype))
+    if not a.ndim and axis in (0, -1):
+        axis = None
+    axes = axes_of(a, axis)
+    return call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims)) if axes else a.copy()[()]
+
+
+def _summand(a: Any, dtype: Any) -> Any:
+    a = array(a)
+    if dtype is None:
+        return a if a.dtype.kind in "fc" else a.astype(np.sum(np.zeros(1, a.dtype)).dtype)
+    return a.astype(dtype, copy=False)
+
+
+@rule("sum")
+def sum_(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
+    is_plain = axis is None and dtype is None and initial is None and where is True and not keepdims
+    if is_plain and type(a) is Proxy and a.dtype.kind == "f":
+        return Proxy(a.tracing, a.tracing.xp.sum(a.native), a.dtype)
+    total = _reduce("sum", _summand(a, dtype), axis, keepdims, where, 0)
+    return total if initial is None else total + initial
+
+
+@rule("prod")
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
+    total = _reduce("prod", _summand(a, dtype), axis, keepdims, where, 1)
+    return total if initial is None else total * initial
+
+
+def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
+    def extreme(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        a = array(a)
+        if a.dtype.kind == "c" or (where is not True and initial is None):
+            raise TypeError("no order")
+        if not a.size:
+            return getattr(np, name)(np.zeros(a.shape, a.dtype), axis, keepdims=keepdims, initial=initial)
+        value = _reduce(name, a if where is True else np.where(where, a, initial), axis, keepdims)
+        return value if initial is None else pairwise(value, initial)
+
+    return extreme
+
+
+def _logical(name: str) -> Callable[..., Any]:
+    def logical(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+        if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
+            refuse_cache()
+        return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
+
+    return logical
+
+
+add("numpy", "max amax", _extreme("max", np.maximum))
+add("numpy", "min amin", _extreme("min", np.minimum))
+add("numpy", "all", _logical("all"))
+add("numpy", "any", _logical("any"))
+
+
+@rule("array_equal")
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = array(a1), array(a2)
+    is_equal = a.shape == b.shape and np.array_equal(concrete(a), concrete(b), equal_nan)
+    return refuse_cache() if is_equal and is_repeat(a, b) else is_equal
+
+
+@rule("isclose")
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = operand(a), operand(b)
+    with np.errstate(invalid="ignore"):
+        is_close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | ((a <= b) & (a >= b))
+    return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close
+
+
+@rule("allclose")
+def allclose(a: Any, b: Any, *tolerances: Any, **options: Any) -> Any:
+    return np.all(isclose(a, b, *tolerances, **options))
+
+
+@rule("count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(array(a) != 0, axis, keepdims=keepdims)
+
+
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return math.prod(a.shape[i] for i in axes_of(a, axis))
+    return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims).astype(np.finfo(a.dtype).dtype)
+
+
+@rule("mean")
+def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    a = inexact(a) if dtype is None else array(a).astype(dtype)
+    return np.sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+
+
+@rule("var")
+def var(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, **options: Any
+) -> Any:
+    a, where = inexact(a) if dtype is None else array(a).astype(dtype), options.pop("where", True)
+    centre = options["mean"] if "mean" in options else mean(a, axis, keepdims=True, where=where)
+    deviation = a - centre if where is True else np.where(where, a - centre, 0)
+    total = np.sum(squared_modulus(deviation), axis, keepdims=keepdims)
+    return total / (_count(a, axis, keepdims, where) - float(options.get("correction", ddof)))
+
+
+def squared_modulus(a: Any) -> Any:
+    """`abs(a) ** 2`, without the kink that spoils its second derivative at 0."""
+    return a.real**2 + a.imag**2 if a.dtype.kind == "c" else a * a
+
+
+@rule("std")
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, **options: Any
+) -> Any:
+    return np.sqrt(var(a, axis, dtype, None, ddof, keepdims, **options))
+
+
+@rule("ptp")
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@rule("cumsum")
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a = _summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1)
+    return call("cumulative_sum", a, axis=normalize_axis_index(axis or 0, a.ndim))
+
+
+@rule("cumprod")
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return np.multiply.accumulate(_summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1), axis or 0)
+
+
+def _filled(function: Any, neutral: float) -> Callable[..., Any]:
+    return lambda a, *args, **kwargs: function(np.where(np.isnan(a), neutral, a), *args, **kwargs)
+
+
+def _skipping(function: Any) -> Callable[..., Any]:
+    return lambda a, *args, where=True, **kwargs: function(a, *args, where=~np.isnan(a) & where, **kwargs)
+
+
+def _nan_extreme(pairwise: Any) -> Callable[..., Any]:
+    return lambda a, axis=None, out=None, keepdims=False: pairwise.reduce(a, axis, keepdims=keepdims)
+
+
+for _name, _rule in {
+    "nansum": _filled(np.sum, 0),
+    "nanprod": _filled(np.prod, 1),
+    "nancumsum": _filled(np.cumsum, 0),
+    "nancumprod": _filled(np.cumprod, 1),
+    "nanargmax": _filled(np.argmax, -np.inf),
+    "nanargmin": _filled(np.argmin, np.inf),
+    "nanmean": _skipping(np.mean),
+    "nanvar": _skipping(np.var),
+    "nanstd": _skipping(np.std),
+    "nanmax": _nan_extreme(np.fmax),
+    "nanmin": _nan_extreme(np.fmin),
+}.items():
+    add("numpy", _name, _rule)

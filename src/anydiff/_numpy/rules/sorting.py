@@ -1,0 +1,100 @@
+"""Sorting, searching and order statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from anydiff._numpy.rules.indexing import getitem
+from anydiff._numpy.rules.reductions import axes_of
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.values import array, call, concrete, inexact
+
+
+@rule("argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a = array(a).reshape(-1) if axis is None else array(a)
+    if a.dtype.kind == "c":
+        return np.argsort(concrete(a), axis, kind, stable=stable)
+    return call("argsort", a, axis=normalize_axis_index(axis or 0, a.ndim), stable=True)
+
+
+@rule("sort")
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a = array(a).reshape(-1) if axis is None else array(a)
+    return take_along_axis(a, argsort(a, axis), axis or 0)
+
+
+@rule("partition", compiles=False)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+    # Only NumPy knows the order in which it leaves the entries on either side.
+    a = array(a).reshape(-1) if axis is None else array(a)
+    plain = np.partition(concrete(a), concrete(kth), axis or 0)
+    return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis or 0), axis or 0), axis or 0)
+
+
+@rule("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a = array(arr).reshape(-1) if axis is None else array(arr)
+    key = list(np.indices(a.shape, sparse=True))
+    if np.ndim(indices) != a.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    key[axis or 0] = indices
+    return getitem(a, tuple(key))
+
+
+def _position(name: str) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+        return call(name, a, axis=axis, keepdims=keepdims)
+
+    return position
+
+
+add("numpy", "argmax", _position("argmax"))
+add("numpy", "argmin", _position("argmin"))
+
+
+@rule("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    a, v = array(a), array(v)
+    return call("searchsorted", a if sorter is None else getitem(a, sorter), v.reshape(-1), side=side).reshape(v.shape)[()]
+
+
+@rule("unique", compiles=False)
+def unique(ar: Any, return_index: bool = False, *flags: Any, axis: Any = None, **options: Any) -> Any:
+    _, first, *rest = np.unique(concrete(ar), True, *flags, axis=axis, **options)
+    values = np.take(ar, first, axis)
+    return (values, *[first] * return_index, *rest) if return_index or rest else values
+
+
+@rule("quantile")
+def quantile(
+    a: Any, q: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, method: Any = "linear", keepdims: Any = False
+) -> Any:
+    a, q = inexact(a), array(q)
+    axes = axes_of(a, axis)
+    ordered = np.moveaxis(a, axes, range(len(axes)))
+    ordered = np.sort(ordered.reshape(-1, *ordered.shape[len(axes) :]), 0)
+    ranks = np.arange(len(ordered))
+    # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
+    rank = q * ranks[-1] if method == "linear" else np.quantile(ranks.astype(float), q.__array__(), method=method)
+    if type(q) is np.ndarray:
+        np.quantile([0.0], q)
+    below = np.clip(np.floor(rank), 0, max(ranks[-1] - 1, 0)).astype(int)
+    weight = np.reshape(rank - below, q.shape + (1,) * (ordered.ndim - 1)).astype(a.dtype)
+    low, high = getitem(ordered, below), getitem(ordered, np.minimum(below + 1, ranks[-1]))
+    value = np.where(np.isnan(ordered[-1]), np.nan, low + weight * (high - low))
+    return (np.expand_dims(value, [i + q.ndim for i in axes]) if keepdims else value)[()]
+
+
+@rule("percentile")
+def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
+    return quantile(a, array(q) / 100, *args, **options)
+
+
+@rule("median")
+def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False) -> Any:
+    return quantile(a, 0.5, axis, keepdims=keepdims)

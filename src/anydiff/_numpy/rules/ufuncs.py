@@ -1,0 +1,235 @@
+"""Elementwise functions, with NumPy's promotion and the methods and keywords of a ufunc."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy import table
+from anydiff._numpy.proxy import PYTHON, Proxy
+from anydiff._numpy.rules.indexing import getitem, scatter_add, setitem
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import NUMBERS, array, call, concrete, lift, load, operand, result, trace_of
+
+# NumPy has the Array API's names for these too.
+STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor bitwise_invert
+bitwise_left_shift bitwise_right_shift ceil conj cos cosh divide equal exp expm1 floor floor_divide greater
+greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and logical_not
+logical_or logical_xor maximum minimum multiply negative not_equal positive remainder signbit sin sinh sqrt square
+subtract tan tanh trunc"""
+
+
+def _power(a: Any, b: Any) -> Any:
+    if type(b) is Proxy:
+        return call("pow", a, b)
+    b = np.asarray(b)
+    if b.ndim == 0 and b.dtype.kind == "f" and b.item().is_integer() and abs(b) <= 64:
+        return Proxy(a.tracing, a.native ** int(b)) if b else np.ones(a.shape, a.dtype)[()]
+    if not np.any((b == 0) | (b == 1)):
+        return call("pow", a, b, dtype=a.dtype)
+    # The general formula would give 0 * inf for the derivatives of these two powers at 0.
+    return np.where(b == 1, a, call("pow", np.where((b == 0) | (b == 1), 1, a), b, dtype=a.dtype))
+
+
+def _sign(a: Any) -> Any:
+    return call("sign", a) if a.dtype.kind != "c" else a / np.where(a == 0, 1, abs(a))
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    return np.sign(a) * (abs(a) % abs(b))
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "cbrt": lambda a: np.sign(a) * abs(a) ** (1 / 3),
+    "copysign": lambda a, b: np.where(np.signbit(a) == np.signbit(b), a, -a),
+    "deg2rad radians": lambda a: a * (math.pi / 180),
+    "divmod": lambda a, b: (a // b, a % b),
+    "exp2": lambda a: 2.0**a,
+    "fabs": np.abs,
+    "fmax": lambda a, b: np.where((a >= b) | np.isnan(b), a, b),
+    "fmin": lambda a, b: np.where((a <= b) | np.isnan(b), a, b),
+    "fmod": _fmod,
+    "frexp": lambda a: (np.ldexp(a, -np.frexp(concrete(a))[1]), np.frexp(concrete(a))[1]),
+    "heaviside": lambda a, b: np.where(a == 0, b, (np.sign(a) + 1) / 2),
+    "ldexp": lambda a, b: a * 2 ** b.astype(a.dtype),
+    "logaddexp2": lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "modf": lambda a: (a - np.trunc(a), np.trunc(a)),
+    "power float_power": _power,
+    "rad2deg degrees": lambda a: a * (180 / math.pi),
+    "reciprocal": lambda a: (1 / a).astype(a.dtype),
+    "rint": lambda a: call("round", a),
+    "sign": _sign,
+}
+
+
+@functools.cache
+def _loop(ufunc: Any, kinds: tuple[Any, ...], dtype: Any) -> tuple[np.dtype[Any], ...]:
+    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **options)  # type: ignore[no-any-return]
+
+
+def _kind(a: Any) -> Any:
+    """A dtype, or the type of a Python number, whose precision gives way to an array's."""
+    cls = type(a)
+    if cls is Proxy and a.kind == PYTHON:
+        cls = a.python_type
+    return np.dtype(bool) if cls is bool else cls if cls in NUMBERS else a.dtype
+
+
+def _standard(name: str) -> Callable[..., Any]:
+    def compute(operands: list[Any], loop: Any) -> Any:
+        trace: Any = trace_of(operands)
+        return result(trace, getattr(trace.xp, name)(*map(functools.partial(lift, trace), operands, loop)))
+
+    return compute
+
+
+def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
+    def compute(operands: list[Any], loop: Any) -> Any:
+        cast = [
+            a.astype(dtype, copy=False) if type(a) is Proxy else np.asarray(a, dtype)
+            for a, dtype in zip(operands, loop, strict=False)
+        ]
+        value = formula(*cast)
+        return value[()] if type(value) is Proxy and not value.ndim else value
+
+    return compute
+
+
+def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> Callable[..., Any]:
+    def apply(*args: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any) -> Any:
+        ufunc = find_ufunc()
+        operands = [operand(a) for a in args[: ufunc.nin]]
+        outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
+        if trace_of(operands) is None:
+            value = ufunc(*operands, dtype=dtype)
+        else:
+            loop = _loop(ufunc, tuple(map(_kind, operands)), dtype)
+            if where is not True:
+                # What is masked out is often singular, and its derivative would turn the others into NaN.
+                operands = [np.where(where, a, 1) if type(a) is Proxy else a for a in operands]
+            value = compute(operands, loop)
+            if ufunc.__name__ in ("equal", "not_equal"):
+                value = _note_repeat(ufunc, value, *operands)
+        if outs[0] is None or outs[0] is ...:
+            return value
+        for target, part in zip(outs, value if ufunc.nout > 1 else (value,), strict=True):
+            np.copyto(target, part, casting=options.get("casting", "same_kind"), where=where)
+        return load(outs[0]) if ufunc.nout == 1 else tuple(map(load, outs))
+
+    return apply
+
+
+def _note_repeat(ufunc: Any, value: Any, a: Any, b: Any) -> Any:
+    """`(x == last_x).all()` is how a function looks into its cache."""
+    if type(value) is np.ndarray and is_repeat(a, b) and np.all(value == (ufunc is np.equal)):
+        trace: Any = trace_of((a, b))
+        value = Proxy(trace, lift(trace, value))
+        value.repeats = True
+    return value
+
+
+def is_repeat(a: Any, b: Any) -> bool:
+    """Whether one is a traced array and the other a constant one of the same shape."""
+    a, b = (a, b) if type(a) is Proxy else (b, a)
+    if type(a) is not Proxy or type(b) is not np.ndarray:
+        return False
+    return a.shape == b.shape and a.ndim > 0 and a.size > 0 and a.dtype.kind in "fc" and a.is_traced
+
+
+def define(module: str, names: str, formula: Callable[..., Any] | None, *, compiles: bool = True) -> None:
+    """Register ufuncs. `formula` gets arrays of the loop's dtypes; without one, the Array API has the name."""
+    for name in names.split():
+        ufunc = functools.cache(lambda name=name: getattr(sys.modules[module], name))
+        compute = _standard(name) if formula is None else _formula(formula)
+        table.add(module, name, _elementwise(compute, ufunc), compiles=compiles)
+
+
+define("numpy", STANDARD, None)
+for _names, _function in FORMULAS.items():
+    define("numpy", _names, _function, compiles=_names != "frexp")
+
+_REDUCTIONS: dict[Any, Any] = {
+    **{np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min},
+    **{np.logical_and: np.all, np.logical_or: np.any},
+}
+_ASSOCIATIVE = (*_REDUCTIONS, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot, np.logical_xor)
+
+
+def reduce(
+    ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False, *rest: Any, **options: Any
+) -> Any:
+    options = {**dict(zip(("initial", "where"), rest, strict=False)), **options}
+    options = {key: value for key, value in options.items() if value is not table.NO_VALUE}
+    a = array(a) if dtype is None else array(a).astype(dtype)
+    if ufunc in _REDUCTIONS:
+        return _REDUCTIONS[ufunc](a, axis=axis if a.ndim else None, keepdims=keepdims, **options)
+    if "where" in options and (where := options.pop("where")) is not True:
+        a = np.where(where, a, options["initial"] if ufunc.identity is None else ufunc.identity)
+    axes = np.lib.array_utils.normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    a = np.moveaxis(a, axes, range(len(axes)))
+    a = a.reshape(-1, *a.shape[len(axes) :])
+    while ufunc in _ASSOCIATIVE and len(a) > 2:
+        half = len(a) // 2
+        a = np.concatenate([ufunc(a[:half], a[half : 2 * half]), a[2 * half :]])
+    start = options.get("initial", ufunc.identity if len(a) < 2 else None)
+    value = functools.reduce(ufunc, a, *([] if start is None else [start]))
+    return np.expand_dims(value, axes) if keepdims else value
+
+
+def accumulate(ufunc: Any, a: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    if ufunc is np.add:
+        return np.cumsum(a, axis, dtype)
+    a = np.moveaxis(array(a) if dtype is None else array(a).astype(dtype), axis, 0).copy()
+    if ufunc in _ASSOCIATIVE:
+        for step in (2**k for k in range(max(len(a) - 1, 0).bit_length())):
+            a = np.concatenate([a[:step], ufunc(a[:-step], a[step:])])
+    else:
+        for i in range(1, len(a)):
+            a[i] = ufunc(a[i - 1], a[i])
+    return np.moveaxis(a, 0, axis)
+
+
+def reduceat(ufunc: Any, a: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    a, starts = np.moveaxis(array(a), axis, 0), list(concrete(indices))
+    ends = [max(end, start + 1) for start, end in zip(starts, [*starts[1:], len(a)], strict=True)]
+    return np.stack([ufunc.reduce(a[i:j], 0, dtype) for i, j in zip(starts, ends, strict=True)], axis)
+
+
+def outer(ufunc: Any, a: Any, b: Any, /, **options: Any) -> Any:
+    a, b = array(a), array(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+
+def at(ufunc: Any, a: Any, key: Any, *operands: Any) -> None:
+    positions = array(getitem(np.arange(a.size).reshape(a.shape), key))
+    rest = [np.broadcast_to(array(b), positions.shape).reshape(-1) for b in operands]
+    positions = positions.reshape(-1)
+    if ufunc in (np.add, np.subtract):
+        setitem(a, ..., ufunc(a, scatter_add(a.size, positions, rest[0]).reshape(a.shape)))
+        return
+    # Each round takes the first of the operands that are left for each position.
+    positions, left = concrete(positions), np.arange(positions.size)
+    while left.size:
+        unique, first = np.unique(positions[left], return_index=True)
+        key = np.unravel_index(unique, a.shape)
+        setitem(a, key, ufunc(load(a)[key], *[b[left[first]] for b in rest]))
+        left = np.delete(left, first)
+
+
+_METHODS: dict[str, Any] = {f.__name__: f for f in (reduce, accumulate, reduceat, outer, at)}
+
+
+@functools.cache
+def method(ufunc: Any, name: str) -> Callable[..., Any]:
+    if name == "__call__" and (extended := table.lookup(ufunc)):
+        return extended
+    if table.lookup(ufunc) is None or name not in _METHODS:
+        return lambda *args, **kwargs: refuse(f"{ufunc.__name__}.{name}")
+    rule = functools.partial(_METHODS[name], ufunc)
+    return table.extend(getattr(ufunc, name), rule, f"numpy.{ufunc.__name__}.{name}")

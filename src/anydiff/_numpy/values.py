@@ -1,0 +1,195 @@
+"""Moving between proxies, NumPy values and a framework's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from anydiff._framework import NUMPY, Array, dtype_name
+from anydiff._numpy.memory import Shadow, owner_of
+from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
+from anydiff._numpy.trace import Trace, refuse, running
+from anydiff._values.arrays import convert, framework_of, owner, to_numpy
+
+INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}
+"""Types that neither are nor hold a traced value."""
+NUMBERS = (bool, int, float, complex)
+_MAX_DEPTH = 32
+
+
+def is_native(value: object) -> bool:
+    """Whether `value` is an array of a framework other than NumPy."""
+    return type(value) is not Proxy and owner(value) not in (None, NUMPY)
+
+
+def load(value: Any) -> Any:
+    """`value`, or the proxy that stands in for it if it is a NumPy array with traced entries."""
+    if type(value) is not np.ndarray or (trace := running.trace) is None or not trace.shadows:
+        return value
+    shadow = trace.shadows.get(id(owner_of(value)))
+    return value if shadow is None else stand_in(value, shadow)
+
+
+def stand_in(real: Any, shadow: Shadow) -> Proxy:
+    proxy: Proxy | None = shadow.proxies.get(id(real))
+    if proxy is None:
+        ids = shadow.ids_of(real)
+        proxy = shadow.proxies[id(real)] = Proxy(shadow.tracing, real, real.dtype, ARRAY)
+        proxy.memory, proxy.seen, proxy.locate, proxy.real_array = shadow, -1, lambda: ids, real
+    return proxy
+
+
+def wrap(value: Array, trace: Trace | None = None) -> Proxy:
+    trace = trace or running.trace
+    if trace is None:
+        return Proxy(Trace(value), value)
+    if framework_of(value) not in (trace.framework, NUMPY):
+        if framework_of(value).is_traced(value):
+            refuse(f"code that runs on {trace.framework.name}", f"cannot follow {framework_of(value).name}'s trace")
+        value = convert(value, trace.framework, trace.device)
+    return Proxy(trace, value, kind=PYTHON if getattr(value, "weak_type", False) and not value.shape else None)
+
+
+def find(value: Any, depth: int = 0) -> Proxy | None:
+    """A proxy for something in `value`, or in its plain containers, that real NumPy cannot be given."""
+    cls = type(value)
+    if cls is Proxy:
+        return value  # type: ignore[no-any-return]
+    if cls in INERT:
+        return None
+    if cls is np.ndarray:
+        if not value.dtype.hasobject:
+            return found if (found := load(value)) is not value else None
+        value = value.ravel().tolist()
+    elif cls is dict:
+        value = value.values()
+    elif cls is slice:
+        value = (value.start, value.stop, value.step)
+    elif not isinstance(value, (list, tuple)):
+        return wrap(value) if running.trace and is_native(value) else None
+    if depth < _MAX_DEPTH and not (len(value) > 8 and INERT.issuperset(map(type, value))):
+        for item in value:
+            if type(item) not in INERT and (found := find(item, depth + 1)) is not None:
+                return found
+    return None
+
+
+def substitute(value: Any, replace: Callable[[Proxy], Any]) -> Any:
+    """`value` with `replace(proxy)` for all that `find` would find."""
+    if (found := find(value)) is None:
+        return value
+    cls = type(value)
+    if cls is dict:
+        return {key: substitute(item, replace) for key, item in value.items()}
+    if cls is slice:
+        return slice(*substitute((value.start, value.stop, value.step), replace))
+    if cls is np.ndarray and value.dtype.hasobject:
+        return substitute(value.tolist(), replace)
+    if issubclass(cls, (list, tuple)):
+        items = [substitute(item, replace) for item in value]
+        return cls(*items) if hasattr(cls, "_fields") else cls(items)
+    return replace(found)
+
+
+def concrete(value: Any) -> Any:
+    """`value` without its derivatives, for results that are piecewise constant in it."""
+    return substitute(value, Proxy.concrete)
+
+
+def fixed(value: Any, what: str) -> Any:
+    """`concrete`, for an argument that `what` has no derivative in."""
+    return substitute(value, lambda proxy: proxy.leave(what))
+
+
+def operand(value: Any) -> Any:
+    """A proxy, a NumPy array or scalar, or a Python number."""
+    if type(value) is Proxy:
+        return value.concrete() if value.tracing.closed else value
+    if type(value) in NUMBERS or isinstance(value, np.generic):
+        return value
+    if (found := find(value)) is None:
+        if isinstance(value, (np.ma.MaskedArray, np.matrix)) or hasattr(value, "units"):
+            refuse(f"an operation with a {type(value).__name__}")
+        return np.asarray(value)
+    if isinstance(value, (list, tuple)):
+        items = [array(item) for item in value]
+        if any(item.shape != items[0].shape for item in items):
+            raise ValueError("setting an array element with a sequence. The requested array is inhomogeneous.")
+        dtype = np.result_type(*{item.dtype for item in items})
+        return result(found.tracing, found.tracing.xp.stack([lift(found.tracing, item, dtype) for item in items]))
+    return operand(value.tolist()) if type(value) is np.ndarray and value.dtype.hasobject else found
+
+
+def array(value: Any) -> Any:
+    """A proxy or a NumPy array."""
+    value = operand(value)
+    return value if type(value) is Proxy else np.asarray(value)
+
+
+def inexact(value: Any) -> Any:
+    a = array(value)
+    return a if a.dtype.kind in "fc" else a.astype(float)
+
+
+def trace_of(operands: Iterable[Any]) -> Trace | None:
+    for a in operands:
+        if type(a) is Proxy:
+            return a.tracing
+    return None
+
+
+def lift(trace: Trace, a: Any, dtype: np.dtype[Any] | None = None) -> Array:
+    """The framework's array for an operand, as `dtype`."""
+    if type(a) is not Proxy:
+        return trace.constant(a, np.asarray(a).dtype if dtype is None else dtype)
+    value = a.native
+    if dtype is None or dtype == a.dtype:
+        return value
+    if dtype.kind not in "biufc" or dtype.char in "gG":
+        refuse(f"the dtype {dtype}")
+    if dtype.kind == "b":
+        return value != 0
+    if a.dtype.kind == "c" and dtype.kind != "c":
+        value = trace.xp.real(value)
+    if dtype.kind in "iu":
+        value = trace.framework.stop_gradient(value)
+    name = trace.available(dtype)
+    return value if dtype_name(value.dtype) == name else trace.framework.astype(value, name)
+
+
+def result(trace: Trace, value: Array, kind: int | None = None) -> Any:
+    """A proxy for `value`. Integers and booleans have no derivative, so they go back to NumPy when known."""
+    proxy = Proxy(trace, value, kind=kind)
+    if proxy.dtype.kind in "fc" or (known := to_numpy(value)) is None:
+        return proxy
+    return known.copy() if proxy.kind == ARRAY else known[()]
+
+
+def call(name: str, *operands: Any, dtype: Any = None, **options: Any) -> Any:
+    """The Array API function `name`, such as `"linalg.solve"`, on operands promoted to one dtype."""
+    arrays = [operand(a) for a in operands]
+    trace = trace_of(arrays)
+    xp = function = trace.xp if trace else np
+    for part in name.split("."):
+        function = getattr(function, part)
+    dtype = result_type(*arrays) if dtype is None else np.dtype(dtype)
+    if trace is None:
+        return function(*[xp.asarray(a, dtype) for a in arrays], **options)
+    values = function(*[lift(trace, a, dtype) for a in arrays], **options)
+    if isinstance(values, (tuple, list)):
+        return tuple(result(trace, value) for value in values)
+    return result(trace, values)
+
+
+def dummy(proxy: Proxy) -> Any:
+    """A NumPy value of the same type and shape that takes no memory."""
+    one = np.broadcast_to(np.ones((), proxy.dtype), proxy.shape)
+    return one if proxy.kind == ARRAY else one.item() if proxy.kind == PYTHON else one[()]
+
+
+def result_type(*operands: Any) -> np.dtype[Any]:
+    return np.result_type(
+        *[a if type(a) is not Proxy else a.python_type(1) if a.kind == PYTHON else a.dtype for a in operands]
+    )
