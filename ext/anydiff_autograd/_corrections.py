@@ -57,12 +57,5 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 
 
-_CORRECTED = {JVPNode: ForwardNode, VJPNode: ReverseNode}
-notrace_primitives.update({ours: notrace_primitives[theirs] for theirs, ours in _CORRECTED.items()})
-
-
-def correct(x: Array) -> None:
-    """Make all that is computed from the input `x` use the corrected rules."""
-    while isbox(x) and type(x._trace) is float:
-        x._node.__class__ = _CORRECTED.get(type(x._node), type(x._node))
-        x = x._value
+notrace_primitives[ForwardNode] = notrace_primitives[JVPNode]
+notrace_primitives[ReverseNode] = notrace_primitives[VJPNode]

@@ -9,7 +9,6 @@ from autograd.tracer import isbox
 
 import anydiff_autograd._boxes  # noqa: F401  (It guards the boxes against plain NumPy.)
 from anydiff.extend import Array, Arrays, Framework, Invoke, Runner, errors
-from anydiff_autograd._corrections import correct
 
 
 def make_runner(check_cuts: bool) -> Runner:
@@ -17,8 +16,6 @@ def make_runner(check_cuts: bool) -> Runner:
     run = Framework().runner(False)
 
     def runner(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        for x in xs:
-            correct(x)
         result = run(invoke, xs, constants)
         for y in result[0]:
             if isbox(y) and _hides_boxes(y):

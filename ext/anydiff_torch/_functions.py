@@ -14,6 +14,8 @@ from torch import Tensor
 from anydiff_torch._operands import Operands, holds_tensor, is_inexact
 
 Axes = int | tuple[int, ...] | None
+_SMALL_MATRIX = 32
+"""Beyond this order, a determinant without division is slow and loses too many digits."""
 
 
 def _dims(x: Tensor, axis: Axes) -> tuple[int, ...]:
@@ -155,6 +157,14 @@ class Functions:
         if t.is_complex():
             return torch.complex(self.round(t.real, decimals), self.round(t.imag, decimals))
         return torch.round(t, decimals=decimals) if decimals else torch.round(t)
+
+    def sinc(self, x: Any, /) -> Tensor:
+        # torch's own has NaN for its second derivative at zero.
+        t = math.pi * self._inexact(x)
+        small = t.abs() < 0.03
+        near, far = torch.where(small, t, 0) ** 2, torch.where(small, 1, t)
+        series = 1 - near / 6 * (1 - near / 20 * (1 - near / 42 * (1 - near / 72)))
+        return torch.where(small, series, torch.sin(far) / far)
 
     def cbrt(self, x: Any, /) -> Tensor:
         t = self._inexact(x)
@@ -396,6 +406,23 @@ class Functions:
         return torch.einsum(subscripts, *self._promoted(*arrays))
 
 
+def _has_zero(t: Tensor) -> bool:
+    try:
+        return bool((t == 0).any())
+    except RuntimeError:  # It has no single value, as under `vmap`.
+        return False
+
+
+def _det_by_products(t: Tensor) -> Tensor:
+    """The determinant without division."""
+    n, product = t.shape[-1], t
+    for _ in range(n - 1):
+        diagonal = product.diagonal(0, -2, -1)
+        later = diagonal.flip(-1).cumsum(-1).flip(-1) - diagonal
+        product = (product.triu(1) - torch.diag_embed(later)) @ t
+    return product[..., 0, 0] if n % 2 else -product[..., 0, 0]
+
+
 class Linalg:
     """What `linalg` does not take from array-api-compat."""
 
@@ -410,6 +437,15 @@ class Linalg:
             b = b[(None,) * (a.ndim - b.ndim)]
         solution: Tensor = torch.linalg.solve(a, b)
         return solution
+
+    def det(self, x: Any, /) -> Tensor:
+        t = self._functions._inexact(x)
+        value: Tensor = torch.linalg.det(t)
+        if not (t.requires_grad and t.shape[-1] <= _SMALL_MATRIX and _has_zero(value)):
+            return value
+        # torch's own derivative is zero at a singular matrix, which is wrong.
+        smooth = _det_by_products(t)
+        return value.detach() + (smooth - smooth.detach())
 
     def norm(self, x: Any, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
         norm: Tensor = torch.linalg.norm(self._functions._inexact(x), ord, axis, keepdims)

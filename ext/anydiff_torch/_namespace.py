@@ -39,10 +39,17 @@ _ALIASES = {
 }
 _UNARY = "abs ceil floor isfinite isinf isnan logical_not negative positive square trunc"
 _UNARY_INEXACT = """acos acosh angle asin asinh atan atanh cos cosh deg2rad exp exp2 expm1 log log10 log1p
-    log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
+    log2 rad2deg reciprocal sin sinh sqrt tan tanh"""
 _BINARY = """add fmax fmin fmod greater greater_equal inner kron less less_equal logical_and
     logical_or logical_xor matmul maximum minimum multiply not_equal pow remainder subtract"""
 _BINARY_INEXACT = "atan2 copysign divide hypot logaddexp logaddexp2 nextafter"
+_GENERAL = """atleast_1d atleast_2d bitwise_and bitwise_invert bitwise_left_shift bitwise_or
+    bitwise_right_shift bitwise_xor count_nonzero cumulative_prod cumulative_sum empty_like isin
+    matrix_transpose nan_to_num nonzero ones_like real signbit unstack zeros_like cholesky det diagonal eig
+    eigh eigvals eigvalsh inv matrix_norm matrix_power matrix_rank pinv qr slogdet svd svdvals trace
+    vector_norm fft fft2 fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
+    rfftn"""
+"""Other names are left out on purpose: torch's `median`, for one, is not NumPy's."""
 _CREATION = "empty eye ones zeros fftfreq rfftfreq"
 _TAKE_NO_ARRAY = "broadcast_shapes can_cast finfo from_dlpack iinfo isdtype result_type"
 
@@ -73,14 +80,17 @@ class _Namespace(ModuleType):
         ):
             if name in names.split():
                 return wrap(getattr(torch, name), operands, inexact)
-        if not hasattr(self._compat, name):
-            raise AttributeError(f"The namespace for torch has no `{name}`.")
-        found = getattr(self._compat, name)
+        missing = AttributeError(f"The namespace for torch has no `{name}`.")
+        found = getattr(self._compat, name, missing)
+        if found is missing:
+            raise missing
         if not callable(found) or isinstance(found, type) or name in _TAKE_NO_ARRAY.split() or name[0] == "_":
             return found
         if name in _CREATION.split():
             return _creation(found, operands)
-        return _general(found, operands)
+        if name in _GENERAL.split():
+            return _general(found, operands)
+        raise missing
 
 
 def _unary(op: Callable[..., Tensor], operands: Operands, inexact: bool) -> Callable[..., Tensor]:
