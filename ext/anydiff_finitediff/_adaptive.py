@@ -9,9 +9,10 @@ import numpy as np
 
 from anydiff.extend import Array
 from anydiff_finitediff._evaluate import Evaluator
+from anydiff_finitediff._jumps import jump_sizes
 from anydiff_finitediff._ladder import RATIO, Ladder
 from anydiff_finitediff._lines import Lines
-from anydiff_finitediff._verdict import SATISFIED, Columns, first_level, judge
+from anydiff_finitediff._verdict import POOR, SATISFIED, Columns, first_level, judge
 
 _MOST_PAIRS = 48
 _COLUMNS_SAMPLED = 2**18
@@ -44,19 +45,23 @@ def differentiate(evaluate: Evaluator, lines: Lines, ladder: Ladder, order: int)
                 found
             )
     if found.poor.any():
-        found.poor[...] &= ~_negligible(found, lines, order)
+        found.poor[...] &= ~_negligible(found, lines, ladder, order)
     return found
 
 
-def _negligible(found: Estimates, lines: Lines, order: int) -> Array:
-    """Where an error is no more than rounding explains, however small the derivative beside it."""
-    site, wide, eps = lines.site, lines.wide[:, None] ** order, lines.eps[:, None]
+def _negligible(found: Estimates, lines: Lines, ladder: Ladder, order: int) -> Array:
+    """Where an error is rounding, which may be large beside a tiny derivative without anything being amiss."""
+    site, wide, eps = lines.site, lines.wide[:, None], lines.eps[:, None]
+    length = np.fmin(wide, np.maximum(ladder.size[:, None], 16 * found.reach)) ** order
+    change, doubt = abs(found.value) * length, found.error * length
+    largest = np.max(change, initial=1, where=np.isfinite(change))
     # A result that cannot be told from zero may be what is left of terms as large as any in sight.
-    in_sight = np.fmax(np.fmax.reduce(abs(found.value), axis=1, keepdims=True) * wide, 1)
-    in_sight = np.fmax(in_sight, np.max(abs(site.y), initial=0, where=np.isfinite(site.y)))
-    size = np.where(abs(found.value) <= 3 * found.error, in_sight, abs(site.y))
-    noise = np.maximum(eps**0.7, 300 * eps) * size + 1000 * site.inner.absolute
-    return found.error * wide <= noise * np.minimum(eps**-0.12, 30) ** (order - 1)
+    zero = change <= 3 * doubt
+    size = np.where(zero, np.max(abs(site.y), initial=largest, where=np.isfinite(site.y)), abs(site.y))
+    noise = np.maximum(eps**0.7, 1000 * eps) * size + 1000 * site.inner.absolute
+    # Rounding is no excuse when a large constant in f has drowned the result as a whole.
+    drowned = ~zero & (doubt > 30 * eps ** POOR[order] * largest)
+    return (doubt <= noise * 30 ** (order - 1)) & ~drowned
 
 
 class _Search:
@@ -77,26 +82,55 @@ class _Search:
         """The nearest steps ahead and behind at which `f` was not finite."""
 
     def run(self, found: Estimates) -> None:
-        ladder, order = self._ladder, self._order
+        ladder, which = self._ladder, self._which
         self._sample(np.stack([ladder.check, ladder.pilot]))
-        wishes, moved = np.full(len(self._line), SATISFIED), np.flatnonzero(self._rises.any(axis=0))
-        for part, columns in self._columns(moved):
-            wishes[part] = first_level(columns, order)
-        self._sample(self._main_levels(self._least(wishes)))
-        while len(self._line):
-            wishes = self._judge(found)
+        # A second derivative comes after a first, which has set level 0 to a step that suits f.
+        wishes = np.full(len(self._line), SATISFIED if self._order == 1 else 0)
+        if self._order == 1:
+            for part, columns in self._columns(np.flatnonzero(self._rises.any(axis=0))):
+                wishes[part] = first_level(columns, self._lines.site.inner.absolute)
+        main = self._main_levels(self._least(wishes))
+        self._sample(main)
+        wishes, surprises = self._judge(found)
+        surprise = np.zeros((len(which), self._lines.site.y.size))
+        surprise[self._line, self._output] = ((main[-1] > ladder.pilot) & (main[0] <= 2))[
+            self._line
+        ] * surprises
+        while len(self._levels) < _MOST_PAIRS and (wishes != SATISFIED).any():
             wanted = self._least(wishes)
-            if len(self._levels) >= _MOST_PAIRS or (wanted == SATISFIED).all():
-                break
             self._keep(wishes != SATISFIED, wanted != SATISFIED)
             self._sample(wanted[None, wanted != SATISFIED])
+            wishes, _ = self._judge(found)
+        if self._order == 1:
+            self._allow_for_jumps(found, which, surprise, ladder.step(main[0]))
+
+    def _allow_for_jumps(self, found: Estimates, which: Array, surprise: Array, reach: Array) -> None:
+        """Widen the errors on lines where something nearby was not smooth, if it is a small jump."""
+        size, tolerance = abs(found.value[which]), self._lines.eps[which, None] ** POOR[1]
+        limit = np.maximum(tolerance * size, found.error[which])
+        excess = np.where(
+            found.poor[which] | ~(surprise < size), 0, np.nan_to_num(surprise / limit, posinf=0)
+        )
+        if not len(rows := np.flatnonzero(excess.max(axis=1) > 0.1)):
+            return
+        which, size, limit, reach, output = (
+            which[rows],
+            size[rows],
+            limit[rows],
+            reach[rows],
+            excess[rows].argmax(1),
+        )
+        least = limit[np.arange(len(rows)), output] * reach
+        doubt = jump_sizes(self._evaluate, self._lines, which, output, reach, least) / reach[:, None]
+        # A large jump is no accident, and says nothing against the slope beside it.
+        loose = (doubt > limit) & (doubt < 0.1 * size)
+        found.error[which] += np.where(loose, doubt, 0)
+        found.poor[which] |= loose
 
     def _main_levels(self, top: Array) -> Array:
         """A few levels from `top` down, none of them taken yet."""
         ladder, count = self._ladder, 2 + self._order
-        top = np.minimum(
-            np.where(top == SATISFIED, ladder.lookout + 2 * (ladder.lookout > 0), top), ladder.highest
-        )
+        top = np.where(top == SATISFIED, ladder.lookout, top)
         level, levels = np.maximum(top, np.minimum(ladder.lowest + count + 1, 0)), []
         for _ in range(count):
             level = level - (level == ladder.pilot)
@@ -105,11 +139,13 @@ class _Search:
             level = level - 1
         return np.stack(levels)
 
-    def _judge(self, found: Estimates) -> Array:
+    def _judge(self, found: Estimates) -> tuple[Array, Array]:
+        """Store the estimates as they stand, and return each column's wish and surprise."""
         site, ladder = self._lines.site, self._ladder
         wishes, rows = np.full(len(self._line), SATISFIED), self._which[self._line]
+        surprises = np.zeros(len(wishes))
         # Most entries of a large Jacobian never move, and need no extrapolation.
-        seen = self._levels.max(axis=0) >= np.minimum(ladder.lookout, ladder.highest)
+        seen = self._levels.max(axis=0) >= ladder.lookout
         constant = ~self._rises.any(axis=0) & seen[self._line]
         if constant.any():
             outputs = self._output[constant]
@@ -118,10 +154,10 @@ class _Search:
             for field, new in zip(found, (0.0, rounding / reach, np.inf, False), strict=True):
                 field[rows[constant], outputs] = new
         for part, columns in self._columns(np.flatnonzero(~constant)):
-            *estimates, wishes[part] = judge(columns, self._order, site.inner.absolute)
+            *estimates, surprises[part], wishes[part] = judge(columns, self._order, site.inner.absolute)
             for field, new in zip(found, estimates, strict=True):
                 field[rows[part], self._output[part]] = new
-        return wishes
+        return wishes, surprises
 
     def _columns(self, chosen: Array) -> Iterator[tuple[Array, Columns]]:
         site = self._lines.site
@@ -147,7 +183,7 @@ class _Search:
     def _sample(self, levels: Array) -> None:
         """Evaluate a pair for each level and line: on both sides if there is room, else both on one."""
         lines, which = self._lines, self._which
-        h = self._ladder.base * RATIO ** (levels / 2) * RATIO ** (levels / 2)
+        h = self._ladder.step(levels)
         inside = h <= (1 + 1e-6) * np.stack([lines.ahead[which], lines.behind[which]])[:, None]
         clear = inside & (h < self._edges[:, None])
         ahead, behind = np.where(clear.any(axis=0), clear, inside)

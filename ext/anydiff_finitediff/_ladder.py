@@ -31,6 +31,8 @@ class Ladder(NamedTuple):
     """The first pair of samples, which measures noise and exposes narrow features."""
     pilot: Array
     """The second pair, which shows over what length `f` bends."""
+    ordinary: Array
+    """Below it, steps may fit within one tooth of the rounding inside `f`."""
     lookout: Array
     """`f` counts as constant, or as rough, only when it has been sampled this far out."""
     usual: Array
@@ -39,6 +41,10 @@ class Ladder(NamedTuple):
 
     def take(self, which: Array) -> Ladder:
         return Ladder(*(field[which] for field in self))
+
+    def step(self, level: Array) -> Array:
+        half = RATIO ** (level / 2)  # The whole power overflows if `base` is tiny.
+        return self.base * half * half
 
     def level(self, step: Array) -> Array:
         """The highest level whose step is at most `step`, as a float."""
@@ -63,7 +69,8 @@ def ladder(lines: Lines, step: float | None, reach: Array = None) -> Ladder:
     check = np.clip(_level(lines.eps**0.38, _FRACTION) + 1, lowest, np.maximum(lowest, -5))
     pilot = np.maximum(np.minimum(_level(lines.eps**0.25, _FRACTION), -3), check + 1)
     highest = _level(room, base)
-    lookout = np.maximum(_level(lines.wide * np.minimum(lines.eps**0.25, _FRACTION), base), 0)
+    lookout = np.clip(_level(lines.wide * np.minimum(4 * lines.eps**0.25, _FRACTION), base), 0, highest)
+    ordinary = np.maximum(np.minimum(_level(lines.wide * lines.eps**0.45, base), lookout - 2), pilot)
     usual = np.minimum(np.maximum(_level(lines.wide * _FRACTION, base), 2), highest)
-    levels = (a.astype(int) for a in (lowest, check, pilot, lookout, usual, highest))
+    levels = (a.astype(int) for a in (lowest, check, pilot, ordinary, lookout, usual, highest))
     return Ladder(base, own, lines.wide, lines.eps, *levels)

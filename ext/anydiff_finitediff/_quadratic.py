@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anydiff.extend import Array, Arrays
+from anydiff_finitediff._adaptive import Estimates
 from anydiff_finitediff._differences import Differences
 from anydiff_finitediff._lines import Lines, split
 
@@ -31,7 +32,8 @@ def quadratic(differences: Differences, dxs: Arrays | None) -> tuple[Array, Arra
     places = np.arange(site.x.size)
     with differences.evaluate.session():
         axes = Lines(site, places, places, np.ones(len(places)))
-        first, legs = differences.along(axes, 1), _measure(differences, axes)
+        first = differences.along(axes, 1)
+        legs = _measure(differences, axes, first)
         if dxs is None:
             second, error = _hessian(differences, legs)
         else:
@@ -50,12 +52,17 @@ def _outputs_first(differences: Differences, values: Array, *, errors: bool = Fa
     return np.concatenate(parts) if parts else np.zeros((0, *shape))
 
 
-def _measure(differences: Differences, lines: Lines) -> _Legs:
-    found = differences.along(lines, 2)
+def _measure(differences: Differences, lines: Lines, first: Estimates) -> _Legs:
+    found = differences.along(lines, 2, _reach(differences, lines, first) if differences.adaptive else None)
+    reach = _reach(differences, lines, found)
+    return _Legs(found.value, found.error, np.where(lines.ahead >= lines.behind, reach, -reach))
+
+
+def _reach(differences: Differences, lines: Lines, found: Estimates) -> Array:
+    """A step for each line that suits all outputs."""
     reach = np.fmin.reduce(found.reach, axis=1, initial=np.inf)
     reach = np.where(np.isfinite(reach), reach, np.minimum(lines.wide / 16, differences.step or np.inf))
-    reach = np.minimum(reach, np.maximum(lines.ahead, lines.behind))
-    return _Legs(found.value, found.error, np.where(lines.ahead >= lines.behind, reach, -reach))
+    return np.minimum(reach, np.maximum(lines.ahead, lines.behind))
 
 
 def _mixed(differences: Differences, sums: Lines, a: _Legs, b: _Legs, unit: Array) -> tuple[Array, Array]:
@@ -83,7 +90,7 @@ def _hessian(differences: Differences, legs: _Legs) -> tuple[Array, Array]:
 def _product(differences: Differences, legs: _Legs, direction: Array) -> tuple[Array, Array]:
     site, (n, m) = differences.site, legs.value.shape
     lines, _, gains = split(site, direction, by_size=differences.adaptive)
-    measured, result = _measure(differences, lines), np.zeros((2, n, m))
+    measured, result = _measure(differences, lines, differences.along(lines, 1)), np.zeros((2, n, m))
     for part, gain in enumerate(gains):
         members = lines.members(np.array([part]))[1]
         move = np.zeros(n)

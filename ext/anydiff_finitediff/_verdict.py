@@ -16,10 +16,7 @@ SATISFIED = np.iinfo(np.int32).max
 # Relative errors as powers of the precision, by order. The figures are for first derivatives in float64.
 _TARGET = {1: 0.7, 2: 0.6}  # 1e-11: the search stops.
 _WORTH_A_LEAP = {1: 0.58, 2: 0.5}  # 1e-9: steps may grow beyond the size of x.
-_POOR = {1: 0.38, 2: 0.3}  # 1e-6: a warning.
-
-
-_SHRINK, _NEAR = 0.01, 0.5
+POOR = {1: 0.38, 2: 0.3}  # 1e-6: a warning.
 
 
 class Columns(NamedTuple):
@@ -42,6 +39,8 @@ class Verdict(NamedTuple):
     error: Array
     reach: Array
     poor: Array
+    surprise: Array
+    """By how much, beyond noise, the ordinary steps failed to predict the pilot."""
     wish: Array
     """The level to sample next."""
 
@@ -58,7 +57,7 @@ class _Samples:
             t, rises = np.where(usable, t, np.nan), np.where(usable, rises, np.nan)
             t, rises, level = (np.take_along_axis(a, moved, axis=0) for a in (t, rises, level))
         self.t, self.level, self.order, self.secants = t, level, order, rises / t
-        self.rounding = columns.eps * (abs(columns.y) + abs(rises) + columns.tiny)
+        self.rounding = columns.eps / 2 * (abs(columns.y) + abs(rises) + columns.tiny)
         self.runs = _extrapolate.candidates(t, self.secants, self.rounding, order)
         self.noise = _extrapolate.noise(self.runs, self.rounding) * self.runs.gain
         self.error = np.where(np.isfinite(self.runs.misfit), 1.5 * self.runs.misfit + self.noise, np.inf)
@@ -77,18 +76,24 @@ class _Samples:
         return np.fmax(size, np.fmax(self.quotient(row, slope), self.quotient(row + 1, slope)))
 
 
-def first_level(pilot: Columns, order: int) -> Array:
+def first_level(pilot: Columns, inner_error: float) -> Array:
     """Where the main steps should start, judged from two small pairs. `SATISFIED` if `f` did not move."""
     samples, ladder = _Samples(pilot, 1), pilot.ladder
-    runs, t = samples.runs, abs(samples.t[3])
-    size = np.fmax.reduce(abs(samples.secants))
-    # The cubic term against the linear, and against the quadratic, gives the length over which f bends.
-    cubic = np.maximum(runs.misfit[0] - 4 * samples.noise[0], 0)
-    bend = abs(samples.secants[2] - samples.secants[3]) / 2
-    length = t * np.fmax(np.sqrt(abs(runs.value[0]) / cubic), bend / cubic)
-    smooth = np.where(np.isfinite(length), ladder.level(np.maximum(length, t) * order / 16), np.inf)
-    quiet = ladder.level(40 * samples.rounding[0] / size / ladder.eps ** _TARGET[1] * 30 ** (order - 1))
-    level = np.minimum(smooth, np.clip(np.nan_to_num(quiet), 2 * order - 2, ladder.usual))
+    runs, t, noise = samples.runs, abs(samples.t[3]), 8 * samples.rounding[0] + inner_error
+    slope, size = abs(runs.value[0]), np.fmax.reduce(abs(samples.secants))
+    bend = np.maximum(abs(samples.secants[2] - samples.secants[3]) / 2 - noise / t, 0)
+    cubic = np.maximum(runs.misfit[0] - noise * runs.gain[0], 0)
+
+    def level_within(ratio: Array) -> Array:
+        return np.where(np.isfinite(ratio), ladder.level(t * np.maximum(ratio, 1) / 16), np.inf)
+
+    # Steps start at level 0, or higher if rounding calls for it and the quadratic term does not forbid it.
+    quiet = ladder.level((80 * samples.rounding[0] + inner_error) / size / ladder.eps ** _TARGET[1])
+    least = np.where(ladder.ordinary > -3, ladder.lookout, 0)
+    level = np.clip(np.nan_to_num(quiet), least, ladder.usual)
+    level = np.where(level > 2, np.minimum(level, level_within(slope / bend).clip(0)), level)
+    # The cubic term against the linear, and against the quadratic, gives the length over which f is smooth.
+    level = np.minimum(level, level_within(np.fmax(np.sqrt(slope / cubic), bend / cubic)))
     return np.where(size == 0, SATISFIED, level).astype(int)
 
 
@@ -100,7 +105,7 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     fine = np.argmin(vetoed, axis=0)
     flat = (at(samples.secants, fine) == 0) & (at(runs.value, fine) == 0)
     row, error, wish = fine, at(vetoed, fine), np.full(len(fine), SATISFIED)
-    if (flat | (at(samples.level, fine) < ladder.pilot)).any():
+    if (flat | (at(samples.level, fine) < ladder.ordinary)).any():
         row, error, wish = _weigh_fine_structure(samples, columns, fine, error, flat)
 
     slope, scale = at(runs.slope, row), samples.scale(row)
@@ -110,33 +115,39 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     last = (np.isfinite(samples.t) & (samples.level <= ladder.usual)).sum(axis=0)
     far = np.fmax(*(samples.quotient(np.maximum(last - i, 0), slope) for i in (1, 2)))
     far = np.fmin(far, np.maximum(abs(columns.y), 1) / ladder.wide**order)
-    poor = ~(error <= ladder.eps ** _POOR[order] * np.fmax(scale, far))
+    poor = ~(error <= ladder.eps ** POOR[order] * np.fmax(scale, far))
     target = ladder.eps ** _TARGET[order] * np.fmax(scale, 1e-3 * far)
 
     wanting = (wish == SATISFIED) & ~(error <= target) & ~(flat & (row == fine))
     if wanting.any():
         wish = np.where(wanting, _refinement(samples, columns, row), wish)
-    lookout = np.minimum(ladder.lookout, ladder.highest)
-    wish = np.where((wish == SATISFIED) & (poor | flat) & (columns.levels[-1] < lookout), lookout, wish)
+    wish = np.where((wish == SATISFIED) & flat & (columns.levels[-1] < ladder.lookout), ladder.lookout, wish)
+    if poor.any():
+        wish = np.where((wish == SATISFIED) & poor, _lookout(columns), wish)
 
     # Noise at the innermost samples that rounding does not explain may be a feature that is finer still.
-    explained = samples.rounding[0] + ladder.eps * ladder.size * abs(slope) + inner_error
+    steepness = np.fmax(abs(slope), np.fmin(abs(samples.secants[0]), scale))
+    explained = samples.rounding[0] + ladder.eps * ladder.size * steepness + inner_error
     rough = runs.misfit[0] / runs.gain[0] > np.nan_to_num(explained) * ladder.eps**-0.19
     rough &= ~(samples.error[0] <= target) & (samples.secants[0] != 0)
     lowest = columns.levels[0]
     deeper = np.maximum(lowest - np.maximum(5, (ladder.check - lowest) // 2), ladder.lowest)
     wish = np.where(rough & (deeper < lowest), deeper, wish)
 
-    good = vetoed <= np.maximum(100 * error, 1e-3 * scale)
+    good = vetoed <= np.fmax(
+        np.maximum(100 * error, 1e-3 * scale), 1e-3 * abs(samples.secants) * (order == 1)
+    )
     reach = 2 * np.fmax.reduce(np.where(good, abs(samples.t), np.nan))
-    return Verdict(*_likeliest(samples, row, error), np.where(flat, np.inf, reach), poor, wish)
+    pilot = (samples.level < ladder.pilot).sum(axis=0)
+    surprise = at(runs.misfit, pilot) - 10 * at(samples.noise, pilot)
+    return Verdict(*_likeliest(samples, row, error), np.where(flat, np.inf, reach), poor, surprise, wish)
 
 
 def _likeliest(samples: _Samples, row: Array, error: Array) -> tuple[Array, Array]:
     """`(value, error)`. The run with the best guarantee is seldom the best: its misfit vouches for wider runs."""
     runs, value = samples.runs, samples.at(samples.runs.value, row)
-    likely = samples.noise + _SHRINK * runs.misfit
-    likely[~(abs(runs.value - value) <= _NEAR * error) | (np.arange(len(likely))[:, None] < row)] = np.inf
+    likely = samples.noise + 0.003 * runs.misfit
+    likely[~(abs(runs.value - value) <= error / 2) | (np.arange(len(likely))[:, None] < row)] = np.inf
     better = samples.at(runs.value, np.argmin(likely, axis=0))
     better = np.where(np.isfinite(likely).any(axis=0), better, value)
     return better, np.fmax(error + abs(better - value), error)
@@ -151,41 +162,53 @@ def _weigh_fine_structure(
     that nobody wants. A true ripple, which does count, bends in a way that extrapolation predicts.
     """
     runs, at, ladder, levels = samples.runs, samples.at, columns.ladder, columns.levels
-    ordinary = (np.nan_to_num(samples.secants) != 0) & (flat | (samples.level >= ladder.pilot))
+    ordinary = (np.nan_to_num(samples.secants) != 0) & (samples.level >= ladder.ordinary)
     coarse = np.argmin(np.where(ordinary, np.minimum(samples.error, np.finfo(float).max), np.inf), axis=0)
-    value, coarse_value, coarse_error = (
-        at(runs.value, fine),
-        at(runs.value, coarse),
-        at(samples.error, coarse),
-    )
-    gap = abs(coarse_value - value)
+    value, slope, seen = at(runs.value, fine), at(runs.slope, fine), ordinary.any(axis=0)
+    coarse_value, coarse_error = at(runs.value, coarse), at(samples.error, coarse)
+    gap = np.where(seen, abs(coarse_value - value), np.nan)
 
     bend = abs(samples.secants - runs.slope) / abs(samples.t) ** (samples.order - 1)
-    predicted = (samples.error < 0.01 * bend) & (abs(runs.value - value) < 0.01 * bend + 10 * error)
-    straight = ~(predicted & (bend > 1e-3 * np.fmin(gap, abs(value)))).any(axis=0)
-    unconfirmed = ~(
-        gap + coarse_error <= 1000 * error + ladder.eps ** _WORTH_A_LEAP[samples.order] * abs(value)
-    )
-    tooth = (at(samples.level, fine) < ladder.pilot) & ~flat & straight & unconfirmed & ordinary.any(axis=0)
+    predicted = (samples.error < 0.03 * bend) & (abs(runs.value - value) < 0.01 * bend + 10 * error)
+    bends = (predicted & (bend > 1e-3 * np.fmin(gap, abs(value)))).any(axis=0)
+    confirmed = gap + coarse_error <= 10 * error + ladder.eps ** _WORTH_A_LEAP[samples.order] * abs(value)
+    confirmed |= (ordinary & (abs(samples.secants - slope) <= 4 * ladder.eps * abs(slope))).any(axis=0)
+    tooth = (at(samples.level, fine) < ladder.ordinary) & ~(flat | bends | confirmed)
     contested = (tooth | flat) & (coarse > fine) & (10 * coarse_error < gap)
     outvoted = contested & (coarse_error < 0.02 * abs(coarse_value))
 
-    sides = samples.t > 0, samples.t < 0
-    ways = samples.secants > 0, samples.secants < 0
+    sides, ways = (samples.t > 0, samples.t < 0), (samples.secants > 0, samples.secants < 0)
     climbs = [
         np.all([(way & side).any(axis=0) | ~side.any(axis=0) for side in sides], axis=0) for way in ways
     ]
-    stairs = flat & (climbs[0] | climbs[1])
+    stairs = flat & seen & (climbs[0] | climbs[1])
+
+    # Take ordinary steps, which the pilot advised against; then look for a bend; then refine the former.
+    agreeing = abs(runs.value - value) + samples.error <= 0.01 * gap + 2 * error
+    end = np.where(agreeing, samples.level, levels[0]).max(axis=0)
+    search = _first_wish(_gap_above(levels, end, False), _untaken(levels, end - 1, end - 2))
+    wish = _first_wish(
+        np.where(tooth | stairs, _lookout(columns), SATISFIED),
+        np.where(tooth & contested & (search > levels[0]), search, SATISFIED),
+        np.where((stairs | contested) & ~outvoted, _refinement(samples, columns, coarse, True), SATISFIED),
+    )
     doubt = np.where(np.isfinite(coarse_error), gap + coarse_error, samples.scale(coarse))
     error = np.where(outvoted, coarse_error, np.where(stairs | contested, np.fmax(error, doubt), error))
-
-    # Look for a bend first; then take ordinary steps, which the pilot advised against; then refine those.
-    wish = np.where(tooth, _gap_above(levels, at(samples.level, fine), False), SATISFIED)
-    for level in (0, -1, -2):
-        wish = np.where(tooth & (wish == SATISFIED) & ~(levels == level).any(axis=0), level, wish)
-    refine = (stairs | contested) & ~outvoted & (wish == SATISFIED)
-    wish = np.where(refine, _refinement(samples, columns, coarse), wish)
     return np.where(outvoted, coarse, fine), error, wish
+
+
+def _first_wish(*wishes: Array) -> Array:
+    return np.select([wish != SATISFIED for wish in wishes], wishes, SATISFIED)
+
+
+def _untaken(levels: Array, *wanted: Array) -> Array:
+    """The first of `wanted` that has not been sampled."""
+    return np.select([(levels != level).all(axis=0) for level in wanted], wanted, SATISFIED)
+
+
+def _lookout(columns: Columns) -> Array:
+    """The next level needed for a run of ordinary steps."""
+    return _untaken(columns.levels, *(columns.ladder.lookout - below for below in range(3)))
 
 
 def _gap_above(levels: Array, level: Array, highest: Array) -> Array:
@@ -197,15 +220,15 @@ def _gap_above(levels: Array, level: Array, highest: Array) -> Array:
     return np.where(highest & open_.any(axis=0), last, np.where(open_, middle, SATISFIED).min(axis=0))
 
 
-def _refinement(samples: _Samples, columns: Columns, row: Array) -> Array:
+def _refinement(samples: _Samples, columns: Columns, row: Array, noisy: Array = False) -> Array:
     """The level that would do most for the run at `row`: above it against noise, beside it otherwise."""
     levels, ladder, at, order = columns.levels, columns.ladder, samples.at, samples.order
     level, error, top = at(samples.level, row), at(samples.error, row), columns.levels[-1]
-    noisy = ~(at(samples.noise, row) < 0.2 * error) | np.isinf(error)
+    noisy |= ~(at(samples.noise, row) < 0.2 * error) | np.isinf(error)
     wish = _gap_above(levels, level, noisy)
 
     relative = error / samples.scale(row)
-    resolved = error < 0.1 * abs(at(samples.runs.value, row))
+    resolved = error < abs(at(samples.runs.value, row))
     leap = resolved & (relative > ladder.eps ** _WORTH_A_LEAP[order]) & (top >= ladder.usual)
     needed = np.nan_to_num(np.log(relative / ladder.eps ** _TARGET[order]) / LOG_RATIO / order, nan=5)
     # Past where its secants differ by as much as their size, f is too bent for a step to be of use.
@@ -217,5 +240,5 @@ def _refinement(samples: _Samples, columns: Columns, row: Array) -> Array:
     higher = np.minimum(higher, np.where(leap, ladder.highest, ladder.usual))
     wish = np.where(noisy & (top <= level + 3) & (higher > top), higher, wish)
 
-    lower = (wish == SATISFIED) & ~noisy & (level > ladder.lowest) & ~(levels == level - 1).any(axis=0)
-    return np.where(lower, level - 1, wish)
+    lower = (wish == SATISFIED) & ~noisy & (level > ladder.lowest)
+    return np.where(lower, _untaken(levels, level - 1), wish)
