@@ -7,11 +7,12 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import JVPNode, VJPNode, add_outgrads
+from autograd.core import add_outgrads
 from autograd.tracer import Box, Node, new_box, notrace_primitives, trace_stack
 from autograd.util import toposort
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff_autograd._corrections import ForwardNode, ReverseNode
 
 _traces = itertools.count(1)
 
@@ -42,7 +43,7 @@ def conjugate(a: Array | None) -> Array | None:
 
 
 def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-    ys, nodes = _trace(f, xs, [JVPNode.new_root(dx) for dx in dxs])
+    ys, nodes = _trace(f, xs, [ForwardNode.new_root(dx) for dx in dxs])
     return ys, [node and fitted(node.g) for node in nodes]
 
 
@@ -68,7 +69,7 @@ def _backward(roots: list[Any], nodes: list[Any], dys: Arrays) -> Arrays:
 
 
 def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
-    roots = [VJPNode.new_root() for _ in xs]
+    roots = [ReverseNode.new_root() for _ in xs]
     ys, nodes = _trace(f, xs, roots)
     return ys, lambda dys: _backward(roots, nodes, dys)
 
@@ -86,11 +87,11 @@ class _Recorded(Node):  # type: ignore[misc]
 
     def vjp(self, seed: Any) -> Any:
         if self._vjp is None:
-            self._vjp = VJPNode(*self._call, self.parents).vjp
+            self._vjp = ReverseNode(*self._call, self.parents).vjp
         return self._vjp(seed)
 
 
-notrace_primitives[_Recorded] = notrace_primitives[VJPNode]
+notrace_primitives[_Recorded] = notrace_primitives[ReverseNode]
 
 
 def linearize(f: Flat, xs: Arrays) -> Linearization:
@@ -101,9 +102,9 @@ def linearize(f: Flat, xs: Arrays) -> Linearization:
     def push(dxs: Arrays) -> Arrays:
         if not order:
             order.extend([node for node in toposort(_End([n for n in nodes if n])) if node.parents][:0:-1])
-        done = {root: JVPNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
+        done = {root: ForwardNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
         for node in order:
-            done[node] = JVPNode(*node._call, [done[parent] for parent in node.parents])
+            done[node] = ForwardNode(*node._call, [done[parent] for parent in node.parents])
         return [node and fitted(done[node].g) for node in nodes]
 
     return ys, push, lambda dys: _backward(roots, nodes, dys)

@@ -14,7 +14,7 @@ import numpy as np
 from jax._src import core
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
-from anydiff_jax import _callback, _transforms
+from anydiff_jax import _callback, _precision, _transforms
 from anydiff_jax._backend import Jax
 from anydiff_jax._runner import make_runner
 
@@ -122,7 +122,7 @@ class JaxFramework(Framework):
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
         # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
         if wide and not jax.enable_x64.value and core.trace_state_clean():
-            return jax.enable_x64(True)
+            return _precision.wide()
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:

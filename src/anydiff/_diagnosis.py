@@ -82,6 +82,12 @@ def trim(error: BaseException) -> None:
     error.__traceback__ = chain
 
 
+def passed_through(error: BaseException, package: str | None) -> bool:
+    return any(
+        str(e.tb_frame.f_globals.get("__name__")).partition(".")[0] == package for e in _entries(error)
+    )
+
+
 def _where(error: BaseException) -> str:
     """The user's last line on the way to `error`, with its source."""
     entries = [entry for entry in _entries(error) if not _is_ours(entry.tb_frame)]

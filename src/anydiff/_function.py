@@ -62,7 +62,7 @@ class Traced:
                 return result
             if diagnosis.is_final(second) or framework.lacks_mode(second):
                 raise second from second.__cause__
-        works_on = self._plain_framework(call, [*xs, *constants])
+        works_on = self._plain_framework(native, call, [*xs, *constants])
         blamed = [e for e in (second, native) if isinstance(e, UntraceableError) or framework.blames_trace(e)]
         if works_on is None and not blamed:
             raise native
@@ -73,12 +73,15 @@ class Traced:
             raise best from best.__cause__ or (None if best is native else native)
         raise diagnosis.untraceable(native, framework, works_on) from native
 
-    def _plain_framework(self, call: Caller, arrays: Arrays) -> Framework | None:
+    def _plain_framework(self, error: Exception, call: Caller, arrays: Arrays) -> Framework | None:
         """A framework on whose untraced arrays the function runs. If there is one, tracing it is what failed."""
         values = [value_of(a) if owner(a) else a for a in arrays]
         if any(value is None for value in values):
             return None
-        for framework in dict.fromkeys((NUMPY, self._framework, *loaded_frameworks())):
+        # Some frameworks' functions take NumPy arrays too, so one that the error came from is tried first.
+        others = [kind for kind in loaded_frameworks() if kind is not self._framework]
+        suspects = [kind for kind in others if diagnosis.passed_through(error, kind.host().requires)]
+        for framework in dict.fromkeys((*suspects, NUMPY, self._framework, *others)):
             with contextlib.suppress(Exception), framework.scope(True):
                 call(self._f, [convert(a, framework, copy=True) if owner(a) else a for a in values])
                 return framework

@@ -88,8 +88,6 @@ class Plan:
             function = runnable(request.f, inner, home.framework, home.wide, home.device)
         self.function = function
         self.compiled: Callable[..., Arrays] | None = None
-        self.shapes: shapes.Shapes = {}
-        """What wrapped functions returned at the point of preparation."""
         self._build: Callable[[Arrays], Any] | None = None
         # Which arrays need converting, and which may be traced by a framework that the backend cannot nest in.
         count, active = len(template.x.slots), template.x.active
@@ -116,11 +114,12 @@ class Plan:
             template.seed.active if template.seed else 0
         )
 
-    def compile(self, template: Template, arrays: Arrays) -> None:
+    def compile(self, template: Template, arrays: Arrays, found: shapes.Shapes) -> None:
+        """`found` is what wrapped functions returned at the point of preparation."""
         template = at_home(template, arrays, self.home, self._runs_on)[0]
 
         def traced(*arrays: Array) -> Arrays:
-            with shapes.known(self.shapes):
+            with shapes.known(found):
                 self._build, results = self._compute(template, arrays)
             return tuple(results)
 

@@ -97,9 +97,9 @@ def prepare(
     request = dataclasses.replace(request_for(op, f, backend, has_aux), prepared=True)
     try:
         prepared = Prepared(request, read_input(x)[0], kwargs)
+        prepared(x, *args)
     except Exception as error:
         raise request.explain_failure(error) from error.__cause__
-    prepared(x, *args)
     return prepared
 
 
@@ -180,18 +180,29 @@ class Plans:
         return result
 
     def _compile(self, key: Hashable, template: Template, arrays: Arrays, call: tuple[Any, Any, Any]) -> Any:
-        plan = self._plan(template, arrays)
-        plan.compile(template, arrays)
-        try:
-            result = plan.run(template, arrays)
-        except shapes.UnknownShapeError:
-            plain = self._request.read(*call)
-            with shapes.recording() as found, plan.target.eagerly():
-                self._plan(*plain).run(*plain)
-            plan.shapes = found
-            result = plan.run(template, arrays)
-        self._keep(key, plan, template, template, arrays, call)
-        return result
+        request, found = self._request, None
+        while True:
+            plan = Plan(request, template, arrays, self._function)
+            self._function = plan.function
+            plan.compile(template, arrays, found or {})
+            try:
+                result = plan.run(template, arrays)
+            except shapes.UnknownShapeError:
+                if found is not None:
+                    raise
+                plain = request.read(*call)
+                with shapes.recording() as found, plan.target.eagerly():
+                    self._plan(*plain).run(*plain)
+            except Exception as error:
+                # A compiler may be the first to find that an operation has no forward mode.
+                if getattr(request.backend, "mode", None) != "auto" or not plan.target.lacks_mode(error):
+                    raise
+                request = dataclasses.replace(
+                    request, backend=dataclasses.replace(request.backend, **{"mode": "reverse"})
+                )
+            else:
+                self._keep(key, plan, template, template, arrays, call)
+                return result
 
     def _plan(self, template: Template, arrays: Arrays) -> Plan:
         plan = Plan(self._request, template, arrays, self._function)

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=[False, True], ids=["direct", "prepared"])
+def prepared(request):
+    return request.param

@@ -1,0 +1,113 @@
+import dataclasses
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from support import BACKENDS, close, over
+
+import anydiff as ad
+
+X = np.array([1.0, 2.0])
+
+
+@dataclasses.dataclass(frozen=True)
+class Power:
+    n: int
+
+
+class Model:
+    scale = 1.0
+
+
+@over(BACKENDS)
+def test_every_new_argument_counts(backend):
+    def f(x, data, scale, power, kind, *, shift=0.0):
+        return scale * (data["w"] * (x + shift) ** power.n).sum() * {"plus": 1, "minus": -1}[kind]
+
+    grad = ad.prepare(ad.gradient, f, backend, X, {"w": X}, 1.0, Power(2), "plus")
+    close(grad(2 * X, {"w": X + 1}, 3.0, Power(2), "plus"), [24, 72], backend)
+    close(grad(X, {"w": X}, 1.0, Power(3), "minus"), [-3, -24], backend)
+    close(grad(X, {"w": X}, 1.0, Power(2), "plus", kwargs={"shift": 1.0}), [4, 12], backend)
+    close(grad(X, {"w": X}, 1.0, Power(2), "plus"), [2, 8], backend)
+
+
+def test_arrays_and_floats_do_not_recompile_but_integers_do():
+    traces = []
+
+    def f(x, a, n):
+        traces.append(n)
+        return a * (x**n).sum()
+
+    grad = ad.prepare(ad.gradient, f, ad.Jax(), X, 1.0, 2)
+    for a, n in [(2.0, 2), (3.0, 3), (4.0, 2), (5.0, 3)]:
+        close(grad(X + a, a, n), a * n * (X + a) ** (n - 1))
+    assert traces == [2, 3]
+
+
+def test_a_mutable_argument_prevents_compilation_with_one_warning():
+    def f(x, model):
+        return model.scale * (x**2).sum()
+
+    model = Model()
+    with pytest.warns(UserWarning, match="uncompiled.*a Model") as caught:
+        grad = ad.prepare(ad.gradient, f, ad.Jax(), X, model)
+        model.scale = 5.0
+        close(grad(X, model), 10 * X)
+        close(grad(X, Model()), 2 * X)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert ad.explain(ad.gradient, f, ad.Jax(compile=True), X, model).compiled
+
+
+def test_a_branch_on_a_value_is_never_frozen():
+    def f(x):
+        return x**2 if x > 0 else -x
+
+    with pytest.warns(UserWarning, match="uncompiled"):
+        slope = ad.prepare(ad.derivative, f, ad.Jax(), 1.0)
+    assert (slope(3.0), slope(-3.0)) == (6, -1)
+    with pytest.raises(ad.UntraceableError):
+        ad.prepare(ad.derivative, f, ad.Jax(compile=True), 1.0)
+    with warnings.catch_warnings(action="error"):
+        assert ad.prepare(ad.derivative, f, ad.Jax(compile=False), 1.0)(-1.0) == -1
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("make", [np.asarray, torch.tensor], ids=["numpy", "torch"])
+def test_another_shape_precision_or_structure_is_a_mismatch(backend, make):
+    grad = ad.prepare(ad.gradient, lambda x: (x**2).sum(), backend, make(X))
+    for x in (make(np.ones(3)), make(X.astype("float32")), {"a": make(X)}):
+        with pytest.raises(ad.PreparationMismatchError, match=r"prepared: float64\[2\]\n  called: "):
+            grad(x)
+    close(grad([3, 4]), [6, 8], backend)
+
+
+@over(BACKENDS)
+def test_a_dict_in_another_order_is_matched_by_key(backend):
+    grad = ad.prepare(ad.gradient, lambda p: (p["a"] ** 2 + 5 * p["b"]).sum(), backend, {"a": X, "b": X})
+    result = grad({"b": X, "a": 2 * X})
+    assert list(result) == ["b", "a"]
+    close(list(result.values()), [[5, 5], 4 * X], backend)
+
+
+@over(BACKENDS)
+def test_results_of_earlier_calls_are_not_overwritten(backend):
+    step = ad.prepare(ad.value_and_pushforward, lambda x: x, backend, X, X)
+    x, dx = X.copy(), X.copy()
+    y, dy = step(x, dx)
+    x += 1
+    dx += 1
+    step(x, dx)[1][:] = 0
+    close([y, dy], [X, X], backend)
+
+
+@over(BACKENDS)
+def test_a_prepared_operator_can_itself_be_differentiated(backend):
+    x = jnp.array([1.0, 2.0])
+    grad = ad.prepare(ad.gradient, lambda x: (x**3).sum(), backend, x)
+    np.testing.assert_allclose(jax.jacfwd(grad)(x), [[6, 0], [0, 12]], atol=0.02)
+    grad = ad.prepare(ad.gradient, lambda x: (x**3).sum(), backend, torch.tensor(X))
+    t = torch.tensor(X, requires_grad=True)
+    close(torch.autograd.grad(grad(t).sum(), t)[0], 6 * X, backend, order=2)

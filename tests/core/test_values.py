@@ -1,0 +1,251 @@
+import collections
+import dataclasses
+import typing
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, over, plain
+
+import anydiff as ad
+
+
+@dataclasses.dataclass
+class State:
+    idxs: object
+    u: object
+    p: object
+    t: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    u: float
+    v: float
+    note: object = None
+
+
+class Named(typing.NamedTuple):
+    u: float
+    v: float
+    note: object = None
+
+
+def squares(x):
+    return (x**2).sum()
+
+
+@over(BACKENDS)
+def test_integer_fields_pass_through_and_unused_ones_get_zeros(backend, prepared):
+    state = State(np.array([0, 1]), np.array([1.0, 2.0, 3.0]), np.array([4.0, 5.0]), 0.0)
+    result = call(prepared, ad.gradient, lambda s: sum(s.u[i] for i in s.idxs), backend, state)
+    assert type(result) is State and result.idxs is None
+    close(result.u, [1, 1, 0], backend)
+    close(result.p, [0, 0], backend)
+    close(result.t, 0, backend)
+
+
+@over(BACKENDS)
+def test_one_array_in_two_places_gets_two_gradients(backend, prepared):
+    a = np.array([1.0, 2.0])
+    for x in ((a, a), (t := torch.tensor(a, requires_grad=backend == ad.Torch()), t)):
+        result = call(prepared, ad.gradient, lambda x: squares(x[0]) + 3 * x[1].sum(), backend, x)
+        close([plain(r) for r in result], [[2, 4], [3, 3]], backend)
+
+
+@over(EXACT)
+def test_float32_stays_float32_through_a_count(backend, prepared):
+    def f(x):
+        return (x**3).sum() / ad.namespace(x).count_nonzero(x > 3)
+
+    result = call(prepared, ad.gradient, f, backend, np.arange(1, 10, dtype="float32"))
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, np.arange(1, 10) ** 2 / 2, rtol=1e-6)
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("x", [[1, 3], np.array([1, 3]), pd.Series([1, 3])], ids=["list", "array", "series"])
+def test_integers_alone_are_taken_as_float64(backend, x, prepared):
+    result = call(prepared, ad.gradient, lambda x: x[0] * x[1] / 4, backend, x)
+    assert result.dtype == np.float64
+    close(result, [0.75, 0.25], backend)
+
+
+@over(BACKENDS)
+def test_float64_needs_no_global_flag(backend, prepared):
+    close(call(prepared, ad.gradient, lambda x: squares(x - 1e8), backend, [1e8 + 1]), [2.0], backend)
+    assert not jax.config.jax_enable_x64
+
+
+def read_only(a):
+    a.flags.writeable = False
+    return a
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.arange(3.0)[::-1],
+        read_only(np.arange(3.0)),
+        np.asfortranarray(np.arange(6.0).reshape(2, 3)),
+        np.arange(3.0).astype(">f8"),
+        np.broadcast_to(np.arange(3.0), (2, 3)),
+    ],
+    ids=["reversed", "read-only", "fortran", "big-endian", "broadcast"],
+)
+def test_any_memory_layout_will_do(backend, x, prepared):
+    result = call(prepared, ad.gradient, squares, backend, x)
+    close(result, 2 * x, backend)
+    assert result.flags.writeable and not np.shares_memory(result, x)
+
+
+@over([*BACKENDS, *IN_EACH_MODE])
+def test_empty_constant_and_linear_functions(backend):
+    x = np.array([2.0, 5.0])
+    assert ad.jacobian(lambda x: 2 * x, backend, np.zeros(0)).shape == (0, 0)
+    close(ad.jacobian(lambda x: x[:1] * x[1:], backend, x), [[5, 2]], backend)
+    close(ad.gradient(lambda x: x[:1] * x[1:], backend, x), [5, 2], backend)
+    close(ad.hessian(lambda x: 5 * x[0] - x[1], backend, x), np.zeros((2, 2)), backend, order=2)
+    for constant in (4.0, 4, np.float32(4)):
+        close(ad.gradient(lambda x, c=constant: c, backend, x), [0, 0])
+        close(ad.hvp(lambda x, c=constant: c, backend, x, x), [0, 0])
+    close(ad.gradient(lambda x: x[0] ** 2, backend, (3.0, 1.0)), [6, 0], backend)
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("cls", [Record, Named])
+def test_records_keep_their_type(backend, cls, prepared):
+    result = call(prepared, ad.gradient, lambda p: p.u**2 * p.v, backend, cls(3.0, 2.0))
+    assert type(result) is cls and result.note is None and type(result.u) is np.float64
+    close([result.u, result.v], [12, 9], backend)
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize(
+    "make", [np.array, lambda a: torch.tensor(a, dtype=torch.float64)], ids=["numpy", "torch"]
+)
+def test_a_function_that_writes_to_its_arguments_changes_nothing(backend, make, prepared):
+    def f(x, scale):
+        x *= 3
+        scale *= 2
+        return squares(x) * scale.sum()
+
+    x, scale = make([1.0, 2.0]), make([0.5])
+    close(call(prepared, ad.gradient, f, backend, x, scale), [18, 36], backend)
+    close(x, [1, 2])
+    close(scale, [0.5])
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_torch_may_have_its_recording_off(backend, mode, prepared):
+    with mode():
+        x, scale = torch.tensor([1.0, 2.0], dtype=torch.float64), torch.ones(2, dtype=torch.float64)
+        close(call(prepared, ad.gradient, lambda x, s: (s * x**3).sum(), backend, x, scale), [3, 12], backend)
+        close(call(prepared, ad.hvp, lambda x: (x**3).sum(), backend, x, scale), [6, 12], backend, order=2)
+        assert not torch.is_grad_enabled()
+
+
+@over([*BACKENDS, *IN_EACH_MODE])
+def test_complex_numbers_follow_one_convention(backend):
+    z, dz, dy = 0.5 + 0.8j, 0.3 - 2j, -1 + 0.25j
+    close(ad.gradient(lambda z: z.real + 3 * z.imag, backend, 1 + 1j), 1 + 3j, backend)
+    close(ad.pushforward(lambda z: z * z, backend, z, dz), 2 * z * dz, backend)
+    close(ad.pullback(lambda z: z * z, backend, z, dy), np.conj(2 * z) * dy, backend)
+    close(ad.hvp(lambda z: (z * z).real, backend, z, dz), 2 * np.conj(dz), backend, order=2)
+    close(
+        ad.jacobian(lambda x: x * x * (1 + 2j), backend, np.array([1.0, 2.0])),
+        np.diag([2 + 4j, 4 + 8j]),
+        backend,
+    )
+
+
+@over(BACKENDS)
+def test_an_unprepared_call_caches_nothing(backend):
+    s = {"k": 1}
+
+    def f(x):
+        return s["k"] * x**2
+
+    close(ad.derivative(f, backend, 3.0), 6, backend)
+    s["k"] = 5
+    close(ad.derivative(f, backend, 3.0), 30, backend)
+
+
+@over(BACKENDS)
+def test_an_integer_seed_counts_as_floats(backend, prepared):
+    x, seed = np.array([1.0, 2.0]), np.array([100, -1], dtype="int8")
+    close(call(prepared, ad.hvp, lambda x: (x**3).sum(), backend, x, seed), [600, -12], backend, order=2)
+    close(call(prepared, ad.pushforward, lambda x: x**2, backend, x, seed), [200, -4], backend)
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("library", [np, jnp, torch], ids=["numpy", "jax", "torch"])
+def test_results_have_the_array_type_and_precision_of_x(backend, library, dtype, prepared):
+    with jax.enable_x64(True):
+        x = library.asarray(np.array([1.0, 2.0], dtype))
+    for result in call(prepared, ad.value_and_jacobian, lambda x: x**2, backend, x):
+        assert type(result) is type(x) and result.dtype == x.dtype
+    np.testing.assert_allclose(plain(result), [[2, 0], [0, 4]], atol=1e-4)
+
+
+@over(BACKENDS)
+def test_an_opaque_argument_arrives_as_the_same_object(backend):
+    model, seen = type("Model", (), {})(), []
+    ad.gradient(lambda x, m, log: log.append(m) or x, backend, 1.0, model, seen)
+    assert seen and all(m is model for m in seen)
+
+
+@over(BACKENDS)
+def test_a_registered_jax_tree_is_a_tree(backend):
+    @jax.tree_util.register_pytree_node_class
+    class Pair:
+        def __init__(self, a, b):
+            self.a, self.b = a, b
+
+        def tree_flatten(self):
+            return (self.a, self.b), None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    result = ad.gradient(lambda p: p.a * p.b, backend, Pair(2.0, 3.0))
+    close([result.a, result.b], [3, 2], backend)
+
+
+leaves = st.one_of(st.floats(-9, 9), st.integers(0, 3).map(lambda n: np.arange(float(n))), st.none())
+trees = st.recursive(
+    leaves,
+    lambda inner: st.one_of(
+        st.tuples(inner, inner),
+        st.dictionaries(st.sampled_from("zyx"), inner).map(collections.OrderedDict),
+        st.builds(Record, inner, inner),
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(trees)
+def test_the_gradient_of_half_the_squared_norm_is_the_tree_itself(tree):
+    x = (1.5, tree)
+    vector, unravel = ad.ravel(x)
+    result = ad.gradient(lambda x: squares(ad.ravel(x)[0]) / 2, ad.Autograd(), x)
+    assert repr(result) == repr(unravel(vector))
+
+
+def test_a_constant_that_jax_met_in_float32_is_not_rounded_in_float64():
+    matrix = np.array([[0.1, 0.2], [0.3, 0.7]])
+    narrow = jax.jit(lambda x: matrix @ x)
+    narrow(jnp.ones(2))
+    wide = ad.prepare(ad.jacobian, lambda x: matrix @ x, ad.Jax(), np.ones(2))
+    assert (wide(np.ones(2)) == matrix).all()
+    assert jax.jit(lambda x: matrix @ x + 1)(jnp.ones(2)).dtype == "float32"

@@ -1,0 +1,58 @@
+"""What the tests of the core and of the rules share."""
+
+import autograd
+import jax
+import numpy as np
+import pytest
+import torch
+
+import anydiff as ad
+
+EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
+BACKENDS = [*EXACT, ad.FiniteDiff()]
+IN_EACH_MODE = [type(b)(mode=mode) for b in EXACT for mode in ("forward", "reverse")]
+
+
+def over(backends, name="backend"):
+    return pytest.mark.parametrize(name, backends, ids=str)
+
+
+def call(prepared, op, f, backend, *args, **options):
+    if prepared:
+        return ad.prepare(op, f, backend, *args, **options)(*args)
+    return op(f, backend, *args, **options)
+
+
+def plain(a):
+    return a.detach().numpy() if isinstance(a, torch.Tensor) else np.asarray(a)
+
+
+def close(actual, expected, *backends, order=1):
+    """Equal shapes, and equal values to rounding, or to the accuracy of differences if a backend takes them."""
+    tolerance = 1e-12 if all(b.exact for b in backends) else 1e-8 if order == 1 else 1e-5
+    actual, expected = plain(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def only_on(backend, f):
+    """`f(xp, x, ...)` as a function that no other exact backend can see into."""
+
+    def guarded(x, *args, **kwargs):
+        first = jax.tree.leaves(x)[0]
+        kinds = {
+            "jax": jax.Array,
+            "torch": torch.Tensor,
+            "autograd": (autograd.tracer.Box, np.ndarray, np.generic),
+            "finitediff": (np.ndarray, np.generic),
+        }
+        assert isinstance(first, kinds[backend.name]), type(first)
+        return f(ad.namespace(first), x, *args, **kwargs)
+
+    return guarded
+
+
+def opaque(x):
+    """A copy of `x` by way of its bytes, as C code would take it."""
+    x = np.asarray(x)
+    return np.frombuffer(bytes(memoryview(np.ascontiguousarray(x))), x.dtype).reshape(x.shape).copy()
