@@ -13,4 +13,6 @@ def scatter_add(size: int, positions: Array, values: Array) -> Array:
 
 
 _NAMES = ("digamma", "erf", "erfc", "erfinv", "expit", "gammaln", "i0e", "i1e", "ndtri")
-special = SimpleNamespace(scatter_add=scatter_add, **{name: getattr(jax.scipy.special, name) for name in _NAMES})
+special = SimpleNamespace(
+    scatter_add=scatter_add, **{name: getattr(jax.scipy.special, name) for name in _NAMES}
+)

@@ -19,16 +19,24 @@ from anydiff._numpy.native import call_native, is_native_code, reaches_proxy
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.refusals import is_library, public_name
 from anydiff._numpy.rewrite import Rewriter
-from anydiff._numpy.rules import methods, python, sparse, ufuncs
+from anydiff._numpy.rules import creation, methods, python, sparse, ufuncs
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import concrete, find, fixed, substitute
+from anydiff._numpy.values import array, concrete, find, fixed, substitute
 
 Function = Callable[..., Any]
 
 # The derivative of an iteration is not that of its limit: it is zero if the first guess happens to be right.
-_SOLVERS = ("scipy.optimize.", "scipy.integrate.", "scipy.sparse.linalg.", "scipy.differentiate.", "scipy.odr.")
+_SOLVERS = (
+    "scipy.optimize.",
+    "scipy.integrate.",
+    "scipy.sparse.linalg.",
+    "scipy.differentiate.",
+    "scipy.odr.",
+)
 _PRINTERS = ("logging", "warnings", "_warnings", "pprint")
-_TAKE_FUNCTIONS = {id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted)}
+_TAKE_FUNCTIONS = {
+    id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted)
+}
 _DISPATCHER = type(np.sum)
 _CACHED = type(functools.cache(abs))
 
@@ -45,6 +53,8 @@ def callee(function: Any) -> Any:
     if cls is types.MethodType:
         if type(function.__self__) is Proxy:
             return function
+        if isinstance(function.__self__, (np.random.Generator, np.random.RandomState)):
+            return _compiled(function)
         if sparse.is_sparse(function.__self__) and (method := sparse.method(function)):
             return method
         return functools.partial(callee(function.__func__), function.__self__)
@@ -59,9 +69,13 @@ def callee(function: Any) -> Any:
     if (special := python.SPECIAL.get(id(function))) is not None:
         return special
     if id(function) in _TAKE_FUNCTIONS:
-        return lambda *args, **kwargs: function(*map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()})
+        return lambda *args, **kwargs: function(
+            *map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()}
+        )
     if cls is np.vectorize:
-        return _when_reached(function, functools.partial(python.vectorized, function, callee(function.pyfunc)))
+        return _when_reached(
+            function, functools.partial(python.vectorized, function, callee(function.pyfunc))
+        )
     if isinstance(function, type):
         return _class(function)
     if type(cls.__call__) is types.FunctionType:
@@ -70,7 +84,11 @@ def callee(function: Any) -> Any:
 
 
 def _callback(value: Any) -> Any:
-    return callee(value) if callable(value) and not isinstance(value, type) else python.SPECIAL.get(id(value), value)
+    return (
+        callee(value)
+        if callable(value) and not isinstance(value, type)
+        else python.SPECIAL.get(id(value), value)
+    )
 
 
 def rewritten(function: types.FunctionType) -> Function:
@@ -92,7 +110,9 @@ def _origin(module: str, file: str) -> str:
     top = module.partition(".")[0]
     if is_native_code(module):
         return "native"
-    if top in sys.stdlib_module_names and (file.startswith(("<frozen", sys.base_prefix)) or top == "builtins"):
+    if top in sys.stdlib_module_names and (
+        file.startswith(("<frozen", sys.base_prefix)) or top == "builtins"
+    ):
         return "printer" if top in _PRINTERS else "standard"
     if is_library(module) and (module + ".").startswith(_SOLVERS):
         return "solver"
@@ -136,7 +156,9 @@ def _when_traced(function: Function, instead: Function) -> Function:
 
 def _when_reached(function: Function, instead: Function) -> Function:
     """Installed packages run as they are, and at full speed, unless their arguments lead to a proxy."""
-    return lambda *args, **kwargs: (instead if reaches_proxy((args, kwargs, function)) else function)(*args, **kwargs)
+    return lambda *args, **kwargs: (instead if reaches_proxy((args, kwargs, function)) else function)(
+        *args, **kwargs
+    )
 
 
 def _native(function: Function) -> Function:
@@ -196,6 +218,8 @@ def _class(cls: Any) -> Any:
     module = cls.__module__ or ""
     if module in ("ctypes", "decimal", "fractions") or issubclass(cls, np.ndarray):
         return _opaque(cls)
+    if cls.__name__ == "_array_converter":
+        return _when_traced(cls, creation.Converter)
     init = cls.__init__
     if type(init) is not types.FunctionType or type(cls).__call__ is not type.__call__:
         return _native(cls) if is_native_code(module) else cls
@@ -214,6 +238,8 @@ def _compiled(function: Any) -> Any:
     this = getattr(function, "__self__", None)
     if isinstance(this, np.ufunc):
         return _when_traced(function, _numpy(function))
+    if isinstance(this, np.ndarray) and find(this) is not None:
+        return getattr(array(this), function.__name__)
     if isinstance(this, (np.ndarray, np.generic)):
         return _when_traced(function, lambda *a, **k: methods.on_constant(this, function.__name__, a, k))
     if isinstance(this, (list, dict, collections.deque)):
@@ -237,7 +263,13 @@ def _compiled(function: Any) -> Any:
 
 
 def _handle(protocol: str, function: Any) -> Function:
-    return _numpy(function) if protocol == "numpy" else _native(function)
+    return (
+        _numpy(function)
+        if protocol == "numpy"
+        else _native(function)
+        if protocol == "native"
+        else callee(function)
+    )
 
 
 Proxy.handle = staticmethod(_handle)

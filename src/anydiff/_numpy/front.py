@@ -47,7 +47,9 @@ class FromNumPy:
     def __reduce__(self) -> Any:
         # As a decorator it has taken the function's name, under which pickle would look for the function.
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(lambda a, part: getattr(a, part, None), name.split("."), sys.modules.get(self.__module__))
+        found = functools.reduce(
+            lambda a, part: getattr(a, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
         return name if found is self else (FromNumPy, (self.__wrapped__,))
 
     def __repr__(self) -> str:
@@ -98,7 +100,9 @@ def _argument(trace: Trace, leaf: Any, lends: bool) -> Any:
     if not is_native(leaf):
         return leaf
     proxy = wrap(leaf, trace)
-    if proxy.is_traced or not isinstance(real := trace.framework.export(proxy.native), (np.ndarray, np.generic)):
+    if proxy.is_traced or not isinstance(
+        real := trace.framework.export(proxy.native), (np.ndarray, np.generic)
+    ):
         return proxy
     if not real.ndim or not lends:
         return proxy.concrete()

@@ -14,6 +14,7 @@ from anydiff._numpy.escapes import touch
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rewrite import Hooks
 from anydiff._numpy.rules.indexing import getitem, setitem
+from anydiff._numpy.rules.methods import set_flat
 from anydiff._numpy.rules.sparse import is_sparse, sparse_operator
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import INERT, find, is_native, load, substitute, wrap
@@ -74,6 +75,8 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         value, a, key = operands
         if type(a) is np.ndarray and not a.dtype.hasobject and find((value, key)) is not None:
             setitem(a, key, value)
+        elif type(a) is np.flatiter and find(value) is not None:
+            set_flat(a.base, key, value)
         elif type(a) is not Proxy and is_native(a) and find(value) is not None:
             Proxy.handle("native", operator.setitem)(a, key, value)
         elif type(a) is not Proxy and (own := method(a, "__setitem__")):
@@ -87,7 +90,11 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             return load(getattr(a, name))
         a = load(a)
         descriptor = getattr(type(a), name, None)
-        if type(descriptor) is property and type(descriptor.fget) is types.FunctionType and type(a) is not Proxy:
+        if (
+            type(descriptor) is property
+            and type(descriptor.fget) is types.FunctionType
+            and type(a) is not Proxy
+        ):
             if type(a).__getattribute__ is object.__getattribute__ and not hasattr(type(a), "__getattr__"):
                 return load(callee(descriptor.fget)(a))
         elif type(descriptor) is functools.cached_property and name not in getattr(a, "__dict__", (name,)):

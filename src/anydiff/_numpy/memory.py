@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from anydiff._numpy.trace import Trace, refuse
 
 # Slices joined end to end beat a gather while there are at most this many more of them than pieces.
 _SPARE_SLICES = 8
+
+
+class Undefined(NamedTuple):
+    """A piece that may be carried along, but not used."""
+
+    shape: tuple[int, ...]
+    what: str
+    why: str
 
 
 class Memory:
@@ -84,12 +92,14 @@ class Memory:
 
     def _piece(self, index: int) -> Array:
         piece = self.pieces[index]
+        if type(piece) is Undefined:
+            refuse(piece.what, piece.why)
         return self.tracing.constant(piece, self.dtype) if isinstance(piece, np.ndarray) else piece
 
     def _run(self, first: int, length: int) -> Array:
         index = bisect.bisect_right(self._starts, first) - 1
         piece, offset = self.pieces[index], first - self._starts[index]
-        if length == math.prod(piece.shape):
+        if length == math.prod(piece.shape) or type(piece) is Undefined:
             return self._piece(index)
         if isinstance(piece, np.ndarray):
             return self.tracing.constant(piece.reshape(-1)[offset : offset + length], self.dtype)
@@ -111,7 +121,9 @@ class Part(Memory):
 
     __slots__ = ("_get", "_put", "_whole")
 
-    def __init__(self, whole: Memory, dtype: np.dtype[Any], get: Callable[[], Array], put: Callable[[Array], None]):
+    def __init__(
+        self, whole: Memory, dtype: np.dtype[Any], get: Callable[[], Array], put: Callable[[Array], None]
+    ):
         self._whole, self._get, self._put = whole, get, put
         super().__init__(whole.tracing, get(), dtype)
 
@@ -166,7 +178,9 @@ class Shadow(Memory):
     def close(self) -> None:
         """Give the real array the values that plain NumPy would have left, or its old ones if there are none."""
         self._flat_real[...] = self._before
-        if all(isinstance(p, np.ndarray) or self.tracing.framework.concrete(p) is not None for p in self.pieces):
+        if all(
+            isinstance(p, np.ndarray) or self.tracing.framework.concrete(p) is not None for p in self.pieces
+        ):
             values = np.empty(self._starts[-1] + math.prod(self.pieces[-1].shape), self.dtype)
             for start, piece in zip(self._starts, self.pieces, strict=True):
                 values[start : start + math.prod(piece.shape)] = self.tracing.concrete(piece).reshape(-1)

@@ -58,7 +58,11 @@ def call_native(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return type(value)([_rewrap(item, trace, outer) for item in value])
     leaves, structure = tree.flatten(value)
     wrapped = [_rewrap(leaf, trace, outer) for leaf in leaves]
-    return value if all(a is b for a, b in zip(leaves, wrapped, strict=True)) else tree.unflatten(structure, wrapped)
+    return (
+        value
+        if all(a is b for a, b in zip(leaves, wrapped, strict=True))
+        else tree.unflatten(structure, wrapped)
+    )
 
 
 def _unwrap(leaf: Any, outer: Trace | None) -> Any:
@@ -72,7 +76,9 @@ def _unwrap(leaf: Any, outer: Trace | None) -> Any:
 
 def _rewrap(leaf: Any, trace: Trace | None, outer: Trace | None) -> Any:
     """Results that are constants, of calls that were given no proxy, stay what they are."""
-    if is_native(leaf) and (trace or (outer and outer.framework.owns(type(leaf)) and outer.framework.is_traced(leaf))):
+    if is_native(leaf) and (
+        trace or (outer and outer.framework.owns(type(leaf)) and outer.framework.is_traced(leaf))
+    ):
         return wrap(leaf, outer or trace)
     return leaf
 
@@ -89,7 +95,9 @@ def reaches_proxy(value: Any, depth: int = 0, seen: set[int] | None = None) -> b
         return False
     seen.add(id(value))
     parts = _parts(value)
-    return not INERT.issuperset(map(type, parts)) and any(reaches_proxy(part, depth + 1, seen) for part in parts)
+    return not INERT.issuperset(map(type, parts)) and any(
+        reaches_proxy(part, depth + 1, seen) for part in parts
+    )
 
 
 def _parts(value: Any) -> Any:

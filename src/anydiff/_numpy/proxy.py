@@ -40,7 +40,9 @@ class Proxy:
     handle: Callable[[str, Any], Callable[..., Any]]
     """`(protocol, function)` to what runs in its place. It is set by `calls`, which comes later in the imports."""
 
-    def __init__(self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None) -> None:
+    def __init__(
+        self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None
+    ) -> None:
         self.tracing, self._native = trace, value
         self.dtype = numpy_dtype(value.dtype) if dtype is None else dtype
         self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind
@@ -107,7 +109,9 @@ class Proxy:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:  # type: ignore[override]
         """Makes `isinstance` take the branch that it takes on plain values."""
-        return np.ndarray if self.kind == ARRAY else self.dtype.type if self.kind == SCALAR else self.python_type
+        return (
+            np.ndarray if self.kind == ARRAY else self.dtype.type if self.kind == SCALAR else self.python_type
+        )
 
     @property
     def python_type(self) -> type:
@@ -181,7 +185,9 @@ class Proxy:
         return np
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        return Proxy.handle("numpy", ufunc if method == "__call__" else getattr(ufunc, method))(*args, **kwargs)
+        return Proxy.handle("numpy", ufunc if method == "__call__" else getattr(ufunc, method))(
+            *args, **kwargs
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return Proxy.handle("numpy", function)(*args, **kwargs)

@@ -78,7 +78,9 @@ class Rewriter:
                 items.append(item)
                 continue
             arg: Any = item.arg
-            assigns |= item.name == "STORE_GLOBAL" or (item.name == "STORE_DEREF" and arg.name in code.co_freevars)
+            assigns |= item.name == "STORE_GLOBAL" or (
+                item.name == "STORE_DEREF" and arg.name in code.co_freevars
+            )
             if isinstance(arg, types.CodeType) and arg.co_flags & _OPTIMIZED and (inner := self(arg)):
                 item.arg, assigns = inner.code, assigns or inner.assigns_outside
             if item.name in _CALLS:
@@ -129,7 +131,9 @@ class Rewriter:
 
 def _applies_decorator(previous: Any, call: Any) -> bool:
     """Before Python 3.13, such a call has its argument where others have the callable. It comes from below."""
-    return bool(isinstance(previous, Instr) and (previous.lineno or 0) > (call.location.end_lineno or call.lineno))
+    return bool(
+        isinstance(previous, Instr) and (previous.lineno or 0) > (call.location.end_lineno or call.lineno)
+    )
 
 
 def _apply(hook: Callable[[Any], Any]) -> list[Step]:

@@ -79,6 +79,7 @@ def _bind_imported() -> None:
                     function = pkgutil.resolve_name(f"{module}:{entry.name.removeprefix(module + '.')}")
                 except AttributeError:
                     continue  # Not in this version of the library.
+                function = function.__func__ if inspect.ismethod(function) else function
                 extended = extend(function, entry.rule, entry.name) if entry.rule else None
                 _bound[id(function)] = function, entry, extended
             del _waiting[module]
@@ -106,11 +107,13 @@ def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., 
             value = rule(*args, **options)
             return value if out is None else _assign(out[0] if isinstance(out, tuple) else out, value)
         except Exception as error:
-            if isinstance(error, DifferentiationError) or error is lead.tracing.failure:
+            if isinstance(error, (DifferentiationError, Warning)) or error is lead.tracing.failure:
                 raise
             if (own := _own_error(function, args, kwargs)) is not None:
                 raise own from None
-            refusal = refusals.unsupported(name, f"has no derivative for these arguments ({str(error)[:80]!r})")
+            refusal = refusals.unsupported(
+                name, f"has no derivative for these arguments ({str(error)[:80]!r})"
+            )
             refusal.__cause__ = error
             lead.tracing.fail(refusal)
 
@@ -129,7 +132,9 @@ def _assign(out: Any, value: Any) -> Any:
 
 def _own_error(function: Any, args: Any, kwargs: Any) -> Exception | None:
     """What the real function raises for such arguments: the user's code may be waiting for just that."""
-    args, kwargs = substitute((args, kwargs), lambda p: dummy(p) * 1 if to_numpy(p.native) is None else p.concrete())
+    args, kwargs = substitute(
+        (args, kwargs), lambda p: dummy(p) * 1 if to_numpy(p.native) is None else p.concrete()
+    )
     try:
         with np.errstate(all="ignore"):
             function(*args, **kwargs)

@@ -47,9 +47,14 @@ def wrap(value: Array, trace: Trace | None = None) -> Proxy:
         return Proxy(Trace(value), value)
     if framework_of(value) not in (trace.framework, NUMPY):
         if framework_of(value).is_traced(value):
-            refuse(f"code that runs on {trace.framework.name}", f"cannot follow {framework_of(value).name}'s trace")
+            refuse(
+                f"code that runs on {trace.framework.name}",
+                f"cannot follow {framework_of(value).name}'s trace",
+            )
         value = convert(value, trace.framework, trace.device)
-    return Proxy(trace, value, kind=PYTHON if getattr(value, "weak_type", False) and not value.shape else None)
+    return Proxy(
+        trace, value, kind=PYTHON if getattr(value, "weak_type", False) and not value.shape else None
+    )
 
 
 def find(value: Any, depth: int = 0) -> Proxy | None:
@@ -116,9 +121,13 @@ def operand(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         items = [array(item) for item in value]
         if any(item.shape != items[0].shape for item in items):
-            raise ValueError("setting an array element with a sequence. The requested array is inhomogeneous.")
+            raise ValueError(
+                "setting an array element with a sequence. The requested array is inhomogeneous."
+            )
         dtype = np.result_type(*{item.dtype for item in items})
-        return result(found.tracing, found.tracing.xp.stack([lift(found.tracing, item, dtype) for item in items]))
+        return result(
+            found.tracing, found.tracing.xp.stack([lift(found.tracing, item, dtype) for item in items])
+        )
     return operand(value.tolist()) if type(value) is np.ndarray and value.dtype.hasobject else found
 
 

@@ -18,5 +18,6 @@ from anydiff._numpy.rules import (  # noqa: F401
     shapes,
     sorting,
     special,
+    stats,
     ufuncs,
 )

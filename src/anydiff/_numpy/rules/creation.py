@@ -12,13 +12,17 @@ from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, call, concrete, dummy, fixed, lift, operand, result, substitute
 
 
-def astype(a: Proxy, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True) -> Any:
+def astype(
+    a: Proxy, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
+) -> Any:
     dtype = np.dtype(dtype)
     if dtype == a.dtype and not copy and a.kind != PYTHON:
         return a
     if dtype.kind in "US":
         return np.asarray(a.shown()).astype(dtype)
-    np.empty(0, a.dtype).astype(dtype if dtype.kind != "O" and casting != "unsafe" else a.dtype, casting=casting)
+    np.empty(0, a.dtype).astype(
+        dtype if dtype.kind != "O" and casting != "unsafe" else a.dtype, casting=casting
+    )
     return result(a.tracing, lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype), min(a.kind, SCALAR))
 
 
@@ -27,7 +31,7 @@ def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, 
     a = array(object)
     if type(a) is not Proxy:
         return np.array(a, dtype, ndmin=ndmin)
-    if a.kind != ARRAY or copy:
+    if a.kind != ARRAY or getattr(copy, "value", copy) == 1:  # SciPy passes an enum.
         a = Proxy(a.tracing, a.native, a.dtype, ARRAY)
     a = a if dtype is None else astype(a, dtype, copy=False)
     return a if a.ndim >= ndmin else a.reshape((1,) * (ndmin - a.ndim) + a.shape)
@@ -35,7 +39,11 @@ def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, 
 
 @rule("asarray asanyarray asarray_chkfinite")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **layout: Any) -> Any:
-    return a if type(a) is Proxy and a.kind == ARRAY and dtype is None and not copy else array_(a, dtype, copy=copy)
+    return (
+        a
+        if type(a) is Proxy and a.kind == ARRAY and dtype is None and copy is None
+        else array_(a, dtype, copy=copy)
+    )
 
 
 @rule("ascontiguousarray asfortranarray")
@@ -60,7 +68,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **lay
 
 
 @rule("full_like")
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *layout: Any, shape: Any = None, **more: Any) -> Any:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, *layout: Any, shape: Any = None, **more: Any
+) -> Any:
     like = np.asarray(substitute(a, dummy))
     return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
 
@@ -70,12 +80,20 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
     plain = np.arange(*concrete(bounds), dtype=dtype, **concrete(named))
     start = named.get("start", bounds[0] if len(bounds) + ("stop" in named) > 1 else 0)
     step = named.get("step", bounds[2] if len(bounds) > 2 else 1)
-    return plain if plain.dtype.kind != "f" else array(start + step * np.arange(len(plain))).astype(plain.dtype)
+    return (
+        plain if plain.dtype.kind != "f" else array(start + step * np.arange(len(plain))).astype(plain.dtype)
+    )
 
 
 @rule("linspace")
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
     start, stop, num = operand(start), operand(stop), concrete(num)
     span, parts = stop - start, num - 1 if endpoint else num
@@ -85,6 +103,22 @@ def linspace(
     if dtype is not None:
         points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
     return (points, span / parts if parts > 0 else np.nan) if retstep else points
+
+
+class Converter(tuple[Any, ...]):
+    """Stands in for `_array_converter`, with which NumPy's own Python code takes its arguments."""
+
+    def __new__(cls, *args: Any) -> Converter:
+        return super().__new__(cls, map(asarray, args))
+
+    def as_arrays(self, **options: Any) -> Converter:
+        return self
+
+    def wrap(self, a: Any, to_scalar: Any = None) -> Any:
+        return a
+
+    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
+        return np.result_type(*self, *[1.0] * ensure_inexact, *([] if extra_dtype is None else [extra_dtype]))
 
 
 @rule("real")

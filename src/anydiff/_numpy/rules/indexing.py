@@ -13,7 +13,6 @@ from anydiff._numpy.table import rule
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import (
     array,
-
     concrete,
     dummy,
     find,
@@ -86,7 +85,9 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
     """Indexing by integers that are not known yet. Out of bounds, where NumPy raises, this gives NaN."""
     key = tuple(concrete(k) if isinstance(k, slice) else array(k) if isinstance(k, list) else k for k in key)
     np.broadcast_to(0, a.shape)[substitute(key, lambda k: dummy(k) * 0)]
-    widths = [0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == np.bool_ else 1 for k in key]
+    widths = [
+        0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == np.bool_ else 1 for k in key
+    ]
     axis, is_inside = 0, True
     for k, width in zip(key, widths, strict=True):
         if type(k) is Proxy:
@@ -124,7 +125,11 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         value = value.reshape(value.shape[-len(shape) :] if shape else ())
     # Spread over the target, so that its ids stay consecutive and it is read back by slices.
     if type(value) is Proxy:
-        memory.write(ids, key, lift(a.tracing, value if value.shape == shape else np.broadcast_to(value, shape), a.dtype))
+        memory.write(
+            ids,
+            key,
+            lift(a.tracing, value if value.shape == shape else np.broadcast_to(value, shape), a.dtype),
+        )
     else:
         memory.write(ids, key, np.array(np.broadcast_to(value, shape), a.dtype))
 
@@ -137,8 +142,12 @@ def move(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*arrays)
     dtype = np.result_type(*[a.dtype for a in arrays])
     memory = Memory(trace, np.zeros((), dtype), dtype)
-    ids = function(*[memory.add(lift(trace, a, dtype) if type(a) is Proxy else a.astype(dtype)) for a in arrays])
-    return result(trace, memory.read(np.asarray(ids).astype(np.intp)), ARRAY if isinstance(ids, np.ndarray) else SCALAR)
+    ids = function(
+        *[memory.add(lift(trace, a, dtype) if type(a) is Proxy else a.astype(dtype)) for a in arrays]
+    )
+    return result(
+        trace, memory.read(np.asarray(ids).astype(np.intp)), ARRAY if isinstance(ids, np.ndarray) else SCALAR
+    )
 
 
 def scatter_add(size: int, positions: Any, values: Any) -> Any:
@@ -148,7 +157,9 @@ def scatter_add(size: int, positions: Any, values: Any) -> Any:
         total = np.zeros((size, *values.shape[1:]), values.dtype)
         np.add.at(total, positions, values)
         return total
-    return result(trace, trace.framework.special().scatter_add(size, lift(trace, positions), lift(trace, values)))
+    return result(
+        trace, trace.framework.special().scatter_add(size, lift(trace, positions), lift(trace, values))
+    )
 
 
 @rule("take")
@@ -201,7 +212,9 @@ def where(condition: Any, *choices: Any) -> Any:
     if trace is None:
         return np.where(condition, x, y)
     dtype = result_type(x, y)
-    value = trace.xp.where(lift(trace, condition, np.dtype(bool)), lift(trace, x, dtype), lift(trace, y, dtype))
+    value = trace.xp.where(
+        lift(trace, condition, np.dtype(bool)), lift(trace, x, dtype), lift(trace, y, dtype)
+    )
     return result(trace, value, ARRAY)
 
 
@@ -209,7 +222,10 @@ def where(condition: Any, *choices: Any) -> Any:
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     a, *choices = np.broadcast_arrays(array(a), *map(array, choices))
     stacked = np.stack(choices)
-    return np.take(stacked.reshape(-1), np.take(np.arange(len(choices)), a, mode=mode) * a.size + np.arange(a.size).reshape(a.shape))
+    return np.take(
+        stacked.reshape(-1),
+        np.take(np.arange(len(choices)), a, mode=mode) * a.size + np.arange(a.size).reshape(a.shape),
+    )
 
 
 @rule("select")

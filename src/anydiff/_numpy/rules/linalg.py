@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.reductions import axes_of, squared_modulus
 from anydiff._numpy.table import rule
+from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, call, concrete, inexact
 from anydiff._values.arrays import to_numpy
 
@@ -87,7 +89,25 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 @rule("eigh", MODULE)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     values, vectors = call("linalg.eigh", hermitian(a, UPLO.upper() == "L"))
-    return _result("eigh")(values, _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0])  # type: ignore[arg-type]
+    vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
+    return _result("eigh")(values, _unless_repeated(vectors, values))
+
+
+def _unless_repeated(vectors: Any, values: Any) -> Any:
+    """The columns for a repeated value have no derivative. Using them is refused, or while compiling gives NaN."""
+    if type(vectors) is not Proxy or not vectors.is_traced or not values.size:
+        return vectors
+    tolerance = 100 * np.finfo(values.dtype).eps * np.max(abs(values), -1)[..., None, None]
+    is_repeated = np.sum(abs(values[..., None] - values[..., None, :]) <= tolerance, -2, keepdims=True) > 1
+    further = np.zeros((*is_repeated.shape[:-1], vectors.shape[-1] - values.shape[-1]), bool)
+    is_repeated = np.concatenate([is_repeated, further], -1)
+    if type(is_repeated) is Proxy:
+        return vectors * np.where(is_repeated, np.nan, 1).astype(values.dtype)
+    if is_repeated.any():
+        vectors, key = vectors.copy(), np.broadcast_to(is_repeated, vectors.shape)
+        piece = Undefined((), "the vector of a repeated eigenvalue or singular value", "has no derivative")
+        vectors.shared().write(vectors.locate(), key, piece)
+    return vectors
 
 
 def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, Any]:
@@ -95,7 +115,9 @@ def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, An
     known = to_numpy(vectors.native) if type(vectors) is Proxy else None
     if known is None or known.dtype.kind == "c":
         return vectors, np.ones((1, 1), np.finfo(vectors.dtype).dtype)
-    signs = np.where(np.sum(known * function(concrete(a)), axis, keepdims=True) < 0, -1, 1).astype(known.dtype)
+    signs = np.where(np.sum(known * function(concrete(a)), axis, keepdims=True) < 0, -1, 1).astype(
+        known.dtype
+    )
     return vectors * signs, signs
 
 
@@ -106,11 +128,14 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 @rule("eig", MODULE, compiles=False)
 def eig(a: Any) -> Any:
-    """Newton's method from NumPy's answer. Each step doubles the number of exact derivatives, so two give three."""
+    """Newton's method from NumPy's answer. Each step doubles the number of exact derivatives, so three give seven."""
     a = inexact(a)
     values, start = np.linalg.eig(concrete(a))
     eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
-    for _ in range(2):
+    gaps = abs(values[..., None] - values[..., None, :])[..., eye == 0]
+    if np.any(gaps <= np.sqrt(np.finfo(values.dtype).eps) * np.max(abs(values))):
+        refuse("numpy.linalg.eig", "has no derivative at a repeated eigenvalue")
+    for _ in range(3):
         near = np.linalg.solve(vectors, a @ vectors)
         values = np.diagonal(near, 0, -2, -1)
         vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
@@ -139,7 +164,16 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if full_matrices and a.shape[-2] != a.shape[-1]:
         plain = np.linalg.svd(concrete(a))
         u, vh = _completed(u, plain[0]), adjoint(_completed(adjoint(vh), adjoint(plain[2])))
-    return _result("svd")(u, s, vh)
+    return _result("svd")(_unless_repeated(u, s), s, _transposed(_unless_repeated(_transposed(vh), s)))
+
+
+def _transposed(a: Any) -> Any:
+    """Without reading the entries, some of which may be undefined."""
+    if type(a) is not Proxy:
+        return a.mT
+    view = a.window(a.tracing.xp.matrix_transpose(a._native), lambda ids: ids.mT)
+    view.seen = a.seen
+    return view
 
 
 def _completed(q: Any, plain: Any) -> Any:
@@ -166,7 +200,9 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
     a = inexact(a)
     default = max(a.shape[-2:]) * np.finfo(a.dtype).eps
-    return call("linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol))
+    return call(
+        "linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol)
+    )
 
 
 @rule("lstsq", MODULE)
@@ -185,7 +221,11 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     a = inexact(x)
     axes = axes_of(a, axis)
-    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
+    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
+        (2, 1),
+        ("fro", 2),
+        ("f", 2),
+    ):
         return _root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
     if len(axes) == 1:
         if ord in (math.inf, -math.inf, 0, 1):

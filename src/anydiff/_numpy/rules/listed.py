@@ -12,7 +12,7 @@ add(
     None,
     "source",
 )
-add("numpy", "extract geomspace gradient i0 piecewise polyfit polymul real_if_close", None, "source", compiles=False)
+add("numpy", "extract geomspace gradient i0 piecewise polyfit real_if_close", None, "source", compiles=False)
 add("numpy.fft", "fftshift ifftshift", None, "source")
 add(
     "numpy.linalg",

@@ -62,7 +62,12 @@ def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
             if cls is Proxy and other.dtype is dtype and other.tracing is self.tracing and not reflected:
                 shape = self._native.shape
                 if not shape or shape == other._native.shape:
-                    return Proxy(self.tracing, apply(self.native, other.native), dtype, min(self.kind, other.kind) or None)
+                    return Proxy(
+                        self.tracing,
+                        apply(self.native, other.native),
+                        dtype,
+                        min(self.kind, other.kind) or None,
+                    )
         return _general(ufunc, other, self) if reflected else _general(ufunc, self, other)
 
     return method
@@ -168,7 +173,9 @@ def _part(name: str, combine: Callable[[Any, Any], Any]) -> property:
         part = getattr(np, name)(self)
         if self.dtype.kind == "c" and self.kind == ARRAY:
             tracing, select = self.tracing, getattr(self.tracing.xp, name)
-            part.memory = Part(self.shared(), part.dtype, lambda: select(self.native), lambda a: put(self, Proxy(tracing, a)))
+            part.memory = Part(
+                self.shared(), part.dtype, lambda: select(self.native), lambda a: put(self, Proxy(tracing, a))
+            )
             part.kind, part.seen, part.locate = ARRAY, part.memory.version, part.memory.ids
         return part
 
@@ -202,10 +209,13 @@ _OTHERS: dict[str, Any] = {
     "__getattr__": _getattr,
     "__pow__": _pow,
     "__contains__": lambda self, value: bool(np.any(self == value)),
-    "__round__": lambda self, digits=None: round(self.concrete()) if digits is None else np.round(self, digits),
+    "__round__": lambda self, digits=None: (
+        round(self.concrete()) if digits is None else np.round(self, digits)
+    ),
     "__trunc__": lambda self: int(self),
     "__floor__": lambda self: int(np.floor(self)),
     "__ceil__": lambda self: int(np.ceil(self)),
+    "__array_wrap__": lambda self, a, *context: a,
     "__copy__": _copy,
     "__deepcopy__": _copy,
     "astype": astype,
@@ -227,10 +237,10 @@ _OTHERS: dict[str, Any] = {
     "device": property(lambda self: "cpu"),
     "flags": property(lambda self: _layout(self).flags),
     "flat": property(_Flat, lambda self, value: set_flat(self, slice(None), value)),
-    "imag": _part('imag', lambda z, value: z.real + 1j * value),
+    "imag": _part("imag", lambda z, value: z.real + 1j * value),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.dtype.itemsize * self.size),
-    "real": _part('real', lambda z, value: value + 1j * z.imag if z.dtype.kind == "c" else value),
+    "real": _part("real", lambda z, value: value + 1j * z.imag if z.dtype.kind == "c" else value),
 }
 
 
@@ -239,7 +249,9 @@ def on_constant(this: Any, name: str, args: Any, kwargs: Any) -> Any:
     if name in SAME_AS_FUNCTION.split():
         return getattr(np, name)(this, *args, **kwargs)
     if name in ("clip", "compress", "fill", "reshape") or name.startswith("__"):
-        return getattr(Proxy, name)(this if name in ("fill", "__setitem__") else _lifted(this, args), *args, **kwargs)
+        return getattr(Proxy, name)(
+            this if name in ("fill", "__setitem__") else _lifted(this, args), *args, **kwargs
+        )
     return getattr(this, name)(*concrete(args), **concrete(kwargs))
 
 
@@ -259,7 +271,10 @@ def as_scalar_type(cls: Any, value: Any) -> Any:
 def _attach() -> None:
     members = {name: _method(name) for name in SAME_AS_FUNCTION.split()}
     for name, ufunc in _BINARY.items():
-        members[f"__{name}__"], members[f"__r{name}__"] = _binary(name, ufunc, False), _binary(name, ufunc, True)
+        members[f"__{name}__"], members[f"__r{name}__"] = (
+            _binary(name, ufunc, False),
+            _binary(name, ufunc, True),
+        )
         members[f"__i{name}__"] = _in_place(name)
     members |= {f"__{name}__": _binary(name, ufunc, False) for name, ufunc in _COMPARISONS.items()}
     members |= {f"__{name}__": _function(ufunc) for name, ufunc in _UNARY.items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.indexing import getitem
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, inexact, operand
@@ -16,7 +17,9 @@ _SHORT_KERNEL = 16
 
 
 @rule("clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     # `where`, not `maximum`, which would halve the derivative at a point that lies on a bound.
     if low is not None:
@@ -41,7 +44,9 @@ def fix(x: Any, out: Any = None) -> Any:
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     value = a = array(x)
     if a.dtype.kind == "c":
-        value = nan_to_num(a.real, True, nan, posinf, neginf) + 1j * nan_to_num(a.imag, True, nan, posinf, neginf)
+        value = nan_to_num(a.real, True, nan, posinf, neginf) + 1j * nan_to_num(
+            a.imag, True, nan, posinf, neginf
+        )
     elif a.dtype.kind == "f":
         largest = np.finfo(a.dtype).max
         value = np.where(a == np.inf, largest if posinf is None else posinf, np.where(np.isnan(a), nan, a))
@@ -67,6 +72,12 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in p:
         y = y * x + coefficient
     return y
+
+
+@rule("polymul")
+def polymul(a1: Any, a2: Any) -> Any:
+    """NumPy drops leading zeros. Traced ones stay here, as their derivatives need not be zero."""
+    return convolve(*[a if type(a) is Proxy else np.poly1d(a).coeffs for a in map(array, (a1, a2))])
 
 
 @rule("interp")

@@ -62,22 +62,34 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 
 @rule("einsum")
-def einsum(*args: Any, dtype: Any = None, optimize: Any = False, order: Any = None, casting: Any = None) -> Any:
+def einsum(
+    *args: Any, dtype: Any = None, optimize: Any = False, order: Any = None, casting: Any = None
+) -> Any:
     terms, output, arrays = _parse(args)
     arrays = [a if dtype is None else a.astype(dtype) for a in arrays]
     pending = [_merge_repeats(term, a) for term, a in zip(terms, arrays, strict=True)]
     # An axis of length 1 broadcasts, which is the same as not having the label.
     sizes = {label: n for term, a in pending for label, n in zip(term, a.shape, strict=True) if n != 1}
-    pending = [([c for c, n in zip(term, a.shape, strict=True) if n != 1], np.squeeze(a)) for term, a in pending]
+    pending = [
+        ([c for c, n in zip(term, a.shape, strict=True) if n != 1], np.squeeze(a)) for term, a in pending
+    ]
     if any(sizes[c] != n for term, a in pending for c, n in zip(term, a.shape, strict=True)):
         raise ValueError("operands could not be broadcast together")
     while len(pending) > 1:
         pairs = [(i, j) for j in range(len(pending)) for i in range(j)]
-        needs = {pair: {*output, *(c for k, p in enumerate(pending) if k not in pair for c in p[0])} for pair in pairs}
-        i, j = min(pairs, key=lambda p: math.prod(sizes[c] for c in {*pending[p[0]][0], *pending[p[1]][0]} & needs[p]))
+        needs = {
+            pair: {*output, *(c for k, p in enumerate(pending) if k not in pair for c in p[0])}
+            for pair in pairs
+        }
+        i, j = min(
+            pairs,
+            key=lambda p: math.prod(sizes[c] for c in {*pending[p[0]][0], *pending[p[1]][0]} & needs[p]),
+        )
         pending.append(_contract(pending.pop(j), pending.pop(i), needs[i, j], sizes))
     term, a = _sum_others(*pending[0], set(output))
-    return a.transpose([term.index(c) for c in output if c in term]).reshape([sizes.get(c, 1) for c in output])[()]
+    return a.transpose([term.index(c) for c in output if c in term]).reshape(
+        [sizes.get(c, 1) for c in output]
+    )[()]
 
 
 def _parse(args: Any) -> tuple[list[list[Any]], list[Any], list[Any]]:

@@ -39,7 +39,10 @@ def reads_text(module: str, name: str) -> bool:
 def _check_text(name: str) -> None:
     """Printing a traced value is harmless, unless numbers come back by way of text."""
     if running.trace and running.trace.formatted:
-        refuse(f"{name}, as the text that was made of it at {running.trace.formatted}", "would drop its derivative")
+        refuse(
+            f"{name}, as the text that was made of it at {running.trace.formatted}",
+            "would drop its derivative",
+        )
 
 
 def guard_text(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -98,7 +101,13 @@ def _extreme(function: Any, better: Any) -> Callable[..., Any]:
         best = items[0]
         for other in items[1:]:
             is_better = better(other, best)
-            best = np.where(is_better, other, best)[()] if type(is_better) is Proxy else other if is_better else best
+            best = (
+                np.where(is_better, other, best)[()]
+                if type(is_better) is Proxy
+                else other
+                if is_better
+                else best
+            )
         return best
 
     return extreme
@@ -132,16 +141,22 @@ SPECIAL: dict[int, Callable[..., Any]] = {
 
 SAMPLERS: dict[str, Callable[..., Any]] = {
     "normal": lambda rng, loc=0.0, scale=1.0, size=None: _affine(rng.standard_normal, loc, scale, size),
-    "uniform": lambda rng, low=0.0, high=1.0, size=None: _affine(rng.random, low, array(high) - array(low), size),
+    "uniform": lambda rng, low=0.0, high=1.0, size=None: _affine(
+        rng.random, low, array(high) - array(low), size
+    ),
     "exponential": lambda rng, scale=1.0, size=None: _affine(rng.standard_exponential, 0.0, scale, size),
-    "lognormal": lambda rng, mean=0.0, sigma=1.0, size=None: np.exp(_affine(rng.standard_normal, mean, sigma, size)),
+    "lognormal": lambda rng, mean=0.0, sigma=1.0, size=None: np.exp(
+        _affine(rng.standard_normal, mean, sigma, size)
+    ),
 }
 """Random draws that NumPy itself makes by shifting and scaling a standard one."""
 
 
 def _affine(draw: Any, shift: Any, scale: Any, size: Any) -> Any:
     shift, scale = operand(shift), operand(scale)
-    return shift + scale * draw((np.broadcast_shapes(np.shape(shift), np.shape(scale)) or None) if size is None else size)
+    return shift + scale * draw(
+        (np.broadcast_shapes(np.shape(shift), np.shape(scale)) or None) if size is None else size
+    )
 
 
 def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -158,7 +173,9 @@ def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     several = isinstance(values[0], tuple)
     columns = list(zip(*values, strict=True)) if several else [values]
     dtypes = self.otypes or [array(column[0]).dtype for column in columns]
-    outputs = [array_(list(c), dtype).reshape(arrays[0].shape) for c, dtype in zip(columns, dtypes, strict=True)]
+    outputs = [
+        array_(list(c), dtype).reshape(arrays[0].shape) for c, dtype in zip(columns, dtypes, strict=True)
+    ]
     return tuple(outputs) if several else outputs[0]
 
 
@@ -167,7 +184,8 @@ def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callabl
 
     def rule(*args: Any) -> Any:
         numbers = [_number(a, cls) if find(a) is not None else a for a in args]
-        value = formula(*numbers)
+        with np.errstate(all="ignore"):
+            value = formula(*numbers)
         if type(value) is not Proxy:
             return value.item() if isinstance(value, np.generic) else value
         if (known := to_numpy(value.native)) is not None and not np.isfinite(known):
@@ -198,4 +216,9 @@ for _module, _formulas in _FORMULAS.items():
 table.add("math", "dist", lambda p, q: item(np.linalg.norm(array(p) - array(q))))
 table.add("math", "ldexp", lambda x, i: x * 2.0**i)
 for _name in ("ceil", "floor", "trunc", "isclose"):
-    table.add("math", _name, lambda *a, _f=getattr(math, _name), **k: _f(*concrete(a), **concrete(k)), compiles=False)
+    table.add(
+        "math",
+        _name,
+        lambda *a, _f=getattr(math, _name), **k: _f(*concrete(a), **concrete(k)),
+        compiles=False,
+    )

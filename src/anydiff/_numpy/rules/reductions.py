@@ -24,7 +24,9 @@ def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neut
     if not a.ndim and axis in (0, -1):
         axis = None
     axes = axes_of(a, axis)
-    return call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims)) if axes else a.copy()[()]
+    return (
+        call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims)) if axes else a.copy()[()]
+    )
 
 
 def _summand(a: Any, dtype: Any) -> Any:
@@ -36,7 +38,13 @@ def _summand(a: Any, dtype: Any) -> Any:
 
 @rule("sum")
 def sum_(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     is_plain = axis is None and dtype is None and initial is None and where is True and not keepdims
     if is_plain and type(a) is Proxy and a.dtype.kind == "f":
@@ -47,7 +55,13 @@ def sum_(
 
 @rule("prod")
 def prod(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     total = _reduce("prod", _summand(a, dtype), axis, keepdims, where, 1)
     return total if initial is None else total * initial
@@ -55,7 +69,12 @@ def prod(
 
 def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Any:
         a = array(a)
         if a.dtype.kind == "c" or (where is not True and initial is None):
@@ -69,7 +88,9 @@ def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
 
 
 def _logical(name: str) -> Callable[..., Any]:
-    def logical(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    def logical(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Any:
         if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
             refuse_cache()
         return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
@@ -115,14 +136,22 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 @rule("mean")
-def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     a = inexact(a) if dtype is None else array(a).astype(dtype)
     return np.sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
 
 
 @rule("var")
 def var(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, **options: Any
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    **options: Any,
 ) -> Any:
     a, where = inexact(a) if dtype is None else array(a).astype(dtype), options.pop("where", True)
     centre = options["mean"] if "mean" in options else mean(a, axis, keepdims=True, where=where)
@@ -138,7 +167,13 @@ def squared_modulus(a: Any) -> Any:
 
 @rule("std")
 def std(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False, **options: Any
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    **options: Any,
 ) -> Any:
     return np.sqrt(var(a, axis, dtype, None, ddof, keepdims, **options))
 
@@ -156,7 +191,9 @@ def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
 
 @rule("cumprod")
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return np.multiply.accumulate(_summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1), axis or 0)
+    return np.multiply.accumulate(
+        _summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1), axis or 0
+    )
 
 
 def _filled(function: Any, neutral: float) -> Callable[..., Any]:

@@ -50,7 +50,9 @@ def toeplitz(c: Any, r: Any = None) -> Any:
 _STRUCTURES: dict[Any, Callable[[Any, bool], Any]] = {
     **dict.fromkeys((None, "gen", "general", "banded"), lambda a, lower: a),
     **dict.fromkeys(("her", "hermitian", "pos", "positive definite"), hermitian),
-    **dict.fromkeys(("sym", "symmetric"), lambda a, lower: _symmetric(a if lower else np.swapaxes(a, -1, -2))),
+    **dict.fromkeys(
+        ("sym", "symmetric"), lambda a, lower: _symmetric(a if lower else np.swapaxes(a, -1, -2))
+    ),
     "diagonal": lambda a, lower: np.tril(np.triu(a)),
     "tridiagonal": lambda a, lower: np.tril(np.triu(a, -1), 1),
     "lower triangular": lambda a, lower: np.tril(a),
@@ -71,10 +73,14 @@ def solve(
 
 
 @rule("solve_triangular", MODULE)
-def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, **speed: Any) -> Any:
+def solve_triangular(
+    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, **speed: Any
+) -> Any:
     a = inexact(a)
     a = np.tril(a, -unit_diagonal) if lower else np.triu(a, +unit_diagonal)
-    return np.linalg.solve(_transposed(a + np.eye(a.shape[-1], dtype=a.dtype) if unit_diagonal else a, trans), b)
+    return np.linalg.solve(
+        _transposed(a + np.eye(a.shape[-1], dtype=a.dtype) if unit_diagonal else a, trans), b
+    )
 
 
 @rule("solve_banded", MODULE)
@@ -123,7 +129,9 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any
 
 
 @rule("lu_solve", MODULE)
-def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+def lu_solve(
+    lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True
+) -> Any:
     lu, pivots = lu_and_piv
     product = (np.tril(lu, -1) + np.eye(len(lu), dtype=lu.dtype)) @ np.triu(lu)
     return np.linalg.solve(_transposed(product[np.argsort(_row_order(pivots))], trans), b)
@@ -135,7 +143,9 @@ def eigh(
     check_finite: Any = True, overwrite_a: Any = False, overwrite_b: Any = False, driver: Any = None,
 ) -> Any:  # fmt: skip
     whitening = None if b is None else np.linalg.inv(np.linalg.cholesky(hermitian(b, lower)))
-    matrix = hermitian(a, lower) if whitening is None else whitening @ hermitian(a, lower) @ adjoint(whitening)
+    matrix = (
+        hermitian(a, lower) if whitening is None else whitening @ hermitian(a, lower) @ adjoint(whitening)
+    )
     chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
     if eigvals_only:
         return np.linalg.eigvalsh(matrix)[..., chosen]
@@ -152,7 +162,11 @@ add(MODULE, "eigvals", lambda a, check_finite=True: np.linalg.eigvals(a) + 0j, c
 add(MODULE, "det", lambda a, overwrite_a=False, check_finite=True: np.linalg.det(a))
 add(MODULE, "inv", lambda a, overwrite_a=False, check_finite=True: np.linalg.inv(a))
 add(MODULE, "svdvals", lambda a, overwrite_a=False, check_finite=True: np.linalg.svd(a, compute_uv=False))
-add(MODULE, "svd", lambda a, full_matrices=True, compute_uv=True, **speed: np.linalg.svd(a, full_matrices, compute_uv))
+add(
+    MODULE,
+    "svd",
+    lambda a, full_matrices=True, compute_uv=True, **speed: np.linalg.svd(a, full_matrices, compute_uv),
+)
 add(MODULE, "pinv", lambda a, *, rtol=None, check_finite=True: np.linalg.pinv(a, rtol=rtol))
 
 
@@ -188,7 +202,9 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
 @rule("solve_discrete_lyapunov", MODULE)
 def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     a, q = array(a), array(q)
-    return np.linalg.solve(np.eye(a.size, dtype=a.dtype) - np.kron(a, np.conj(a)), q.reshape(-1)).reshape(q.shape)
+    return np.linalg.solve(np.eye(a.size, dtype=a.dtype) - np.kron(a, np.conj(a)), q.reshape(-1)).reshape(
+        q.shape
+    )
 
 
 @rule("expm", MODULE)
@@ -206,4 +222,8 @@ def expm(A: Any) -> Any:
     for k in range(_MOST_SQUARINGS if type(needed) is Proxy else needed.max()):
         factor = np.where(k < needed, value, eye)
         value = value @ factor
-    return value * np.where(needed > _MOST_SQUARINGS, np.nan, 1).astype(a.dtype) if type(needed) is Proxy else value
+    return (
+        value * np.where(needed > _MOST_SQUARINGS, np.nan, 1).astype(a.dtype)
+        if type(needed) is Proxy
+        else value
+    )

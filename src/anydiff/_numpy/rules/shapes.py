@@ -28,7 +28,11 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
     if type(a) is not Proxy:
         return a.reshape(shape, order=order)
     if order in ("A", "K") and a.ndim > 1:
-        refuse(f"a reshape with order={order!r}", "depends on the layout in memory", "Give the order as 'C' or 'F'.")
+        refuse(
+            f"a reshape with order={order!r}",
+            "depends on the layout in memory",
+            "Give the order as 'C' or 'F'.",
+        )
     shape = _blank(a).reshape(shape).shape
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
@@ -45,7 +49,9 @@ def _reshapes_in_place(ids: Any, shape: tuple[int, ...]) -> bool:
 @rule("ravel")
 def ravel(a: Any, order: Any = "C") -> Any:
     a = asarray(a)
-    is_view = type(a) is not Proxy or (a.memory is None and order != "F") or a.flags["F" if order == "F" else "C"]
+    is_view = (
+        type(a) is not Proxy or (a.memory is None and order != "F") or a.flags["F" if order == "F" else "C"]
+    )
     return reshape(a, -1, order, copy=not is_view)
 
 
@@ -56,7 +62,10 @@ def transpose(a: Any, axes: Any = None) -> Any:
     order = tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim)
     if type(a) is not Proxy:
         return a.transpose(order)
-    return a.window(a.tracing.xp.permute_dims(a.native, order) if a.ndim > 1 else a.native, lambda ids: ids.transpose(order))
+    return a.window(
+        a.tracing.xp.permute_dims(a.native, order) if a.ndim > 1 else a.native,
+        lambda ids: ids.transpose(order),
+    )
 
 
 @rule("swapaxes")
@@ -93,7 +102,9 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 
 
 @rule("concatenate")
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None) -> Any:
+def concatenate(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
+) -> Any:
     arrays = [array(a).reshape(-1) if axis is None else array(a) for a in arrays]
     dtype = np.result_type(*{a.dtype for a in arrays}) if dtype is None else np.dtype(dtype)
     axis = normalize_axis_index(axis or 0, arrays[0].ndim)

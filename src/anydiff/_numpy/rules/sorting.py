@@ -60,7 +60,9 @@ add("numpy", "argmin", _position("argmin"))
 @rule("searchsorted")
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, v = array(a), array(v)
-    return call("searchsorted", a if sorter is None else getitem(a, sorter), v.reshape(-1), side=side).reshape(v.shape)[()]
+    return call(
+        "searchsorted", a if sorter is None else getitem(a, sorter), v.reshape(-1), side=side
+    ).reshape(v.shape)[()]
 
 
 @rule("unique", compiles=False)
@@ -72,7 +74,13 @@ def unique(ar: Any, return_index: bool = False, *flags: Any, axis: Any = None, *
 
 @rule("quantile")
 def quantile(
-    a: Any, q: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, method: Any = "linear", keepdims: Any = False
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    method: Any = "linear",
+    keepdims: Any = False,
 ) -> Any:
     a, q = inexact(a), array(q)
     axes = axes_of(a, axis)
@@ -80,7 +88,11 @@ def quantile(
     ordered = np.sort(ordered.reshape(-1, *ordered.shape[len(axes) :]), 0)
     ranks = np.arange(len(ordered))
     # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
-    rank = q * ranks[-1] if method == "linear" else np.quantile(ranks.astype(float), q.__array__(), method=method)
+    rank = (
+        q * ranks[-1]
+        if method == "linear"
+        else np.quantile(ranks.astype(float), q.__array__(), method=method)
+    )
     if type(q) is np.ndarray:
         np.quantile([0.0], q)
     below = np.clip(np.floor(rank), 0, max(ranks[-1] - 1, 0)).astype(int)
@@ -96,5 +108,7 @@ def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
 
 
 @rule("median")
-def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False) -> Any:
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Any:
     return quantile(a, 0.5, axis, keepdims=keepdims)

@@ -97,7 +97,9 @@ def by_slope(name: str, *args: Any) -> Any:
     return Proxy.handle("native", _ruled(name))(Proxy(trace, lift(trace, x)), *constants)
 
 
-erf, erfc, gammaln, polygamma = (functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln", "polygamma"))
+erf, erfc, gammaln, polygamma = (
+    functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln", "polygamma")
+)
 
 
 def _gamma_sign(x: Any) -> Any:
@@ -123,7 +125,9 @@ def _times(x: Any, log: Any, y: Any, neutral: float) -> Any:
 def _exprel(x: Any) -> Any:
     is_small = abs(x) < 0.05
     safe = np.where(is_small, 1, x)
-    return np.where(is_small, np.polyval([1 / math.factorial(k) for k in range(10, 0, -1)], x), np.expm1(safe) / safe)
+    return np.where(
+        is_small, np.polyval([1 / math.factorial(k) for k in range(10, 0, -1)], x), np.expm1(safe) / safe
+    )
 
 
 def _rel_entr(x: Any, y: Any) -> Any:
@@ -185,7 +189,11 @@ for _name, _formula in FORMULAS.items():
 add(MODULE, "polygamma", lambda n, x: polygamma(n, x))
 add(MODULE, "softplus", lambda x: np.logaddexp(0, x))
 add(MODULE, "factorial", lambda n: np.where(array(n) < 0, 0, gamma(np.maximum(inexact(n), 0) + 1))[()])
-add(MODULE, "multigammaln", lambda a, d: d * (d - 1) / 4 * math.log(math.pi) + sum(gammaln(a - j / 2) for j in range(d)))
+add(
+    MODULE,
+    "multigammaln",
+    lambda a, d: d * (d - 1) / 4 * math.log(math.pi) + sum(gammaln(a - j / 2) for j in range(d)),
+)
 
 
 def _peak(a: Any, axis: Any) -> Any:
@@ -197,12 +205,18 @@ def _peak(a: Any, axis: Any) -> Any:
 
 
 @rule("logsumexp", MODULE)
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
     a = inexact(a)
     if b is not None:
         a, b = np.broadcast_arrays(a, array(b))
     peak = _peak(a if b is None else np.where(b == 0, -np.inf, a), axis)
-    terms = np.exp(a - peak) if b is None else b * np.exp(np.where((b == 0) & ((a - peak).real > 80), 0, a - peak))
+    terms = (
+        np.exp(a - peak)
+        if b is None
+        else b * np.exp(np.where((b == 0) & ((a - peak).real > 80), 0, a - peak))
+    )
     total = np.sum(terms, axis, keepdims=keepdims)
     value = np.log(abs(total) if return_sign else total) + peak.reshape(np.shape(total))
     return (value, np.sign(total)) if return_sign else value

@@ -95,7 +95,8 @@ def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
             a.astype(dtype, copy=False) if type(a) is Proxy else np.asarray(a, dtype)
             for a, dtype in zip(operands, loop, strict=False)
         ]
-        value = formula(*cast)
+        with np.errstate(all="ignore"):  # A formula's steps may be singular where its result is not.
+            value = formula(*cast)
         return value[()] if type(value) is Proxy and not value.ndim else value
 
     return compute
@@ -162,7 +163,14 @@ _ASSOCIATIVE = (*_REDUCTIONS, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.
 
 
 def reduce(
-    ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False, *rest: Any, **options: Any
+    ufunc: Any,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *rest: Any,
+    **options: Any,
 ) -> Any:
     options = {**dict(zip(("initial", "where"), rest, strict=False)), **options}
     options = {key: value for key, value in options.items() if value is not table.NO_VALUE}
