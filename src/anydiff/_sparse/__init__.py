@@ -1,1 +1,5 @@
-"""Sparse Jacobians and Hessians."""
+"""Sparse Jacobians and Hessians: finding the pattern, colouring it, and checking every result."""
+
+from anydiff._sparse.backend import Sparse
+
+__all__ = ["Sparse"]

@@ -1,0 +1,225 @@
+"""Serving `jacobian` and `hessian` under `Sparse`: evaluate, check, and grow the pattern if the check fails."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anydiff._backend import Backend, Mode
+from anydiff._framework import Array
+from anydiff._plan import Request
+from anydiff._sparse import check, patterns
+from anydiff._sparse.backend import Sparse
+from anydiff._sparse.detection import Search
+from anydiff._sparse.evaluation import Evaluated, Evaluation
+from anydiff._sparse.patterns import Pattern
+from anydiff._sparse.products import Call, Derivative, FormChanged, Point
+from anydiff._usage import USAGE
+from anydiff._values.arrays import cast, convert, framework_of, spec_of, to_numpy
+from anydiff._values.coordinates import Coordinates
+from anydiff._values.layout import read_input
+from anydiff.errors import BackendConfigError, UnsupportedOutputError
+
+_NUDGE = 0.01
+_MAX_GROWTHS = 16
+"""In one call. A function whose runs all agree needs one or two."""
+
+
+class SparseExecutor:
+    """`request` has the inner backend. Calls whose check passes take no lock."""
+
+    public = ("pattern", "colors", "plot")
+
+    def __init__(self, request: Request, given: Pattern | None) -> None:
+        self._request, self._given = request, given
+        self._evaluation: Evaluation | None = None
+        self._lock = threading.RLock()
+
+    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
+        call = Call(x, args, kwargs)
+        try:
+            found = self._checked(self._evaluation or self._start(call, None), call)
+        except FormChanged:
+            try:
+                found = self._checked(self._start(call, self._evaluation), call)
+            except FormChanged:
+                raise _unsteady("size") from None
+        results = (*found.outcome.values, found.matrix)
+        result = results if len(self._request.operator.keep) > 1 else found.matrix
+        return (result, found.outcome.aux) if self._request.has_aux else result
+
+    def _start(self, call: Call, stale: Evaluation | None) -> Evaluation:
+        with self._lock:
+            if self._evaluation is None or self._evaluation is stale:
+                derivative = Derivative(self._request, call)
+                self._request, point = derivative.request, Point(derivative, call)
+                pattern = _near(point) if self._given is None else self._fitted(self._given, derivative)
+                self._adopt(point, pattern)
+            assert self._evaluation is not None
+            return self._evaluation
+
+    def _adopt(self, point: Point, pattern: Pattern) -> Evaluation:
+        if point.derivative.symmetric:
+            pattern = pattern + patterns.transposed(pattern)
+        self._evaluation = Evaluation(point, pattern, quiet=self._evaluation is not None)
+        return self._evaluation
+
+    def _checked(self, evaluation: Evaluation, call: Call) -> Evaluated:
+        point = Point(evaluation.derivative, call)
+        for _ in range(_MAX_GROWTHS):
+            found = self._evaluate(evaluation, point)
+            suspects = found.residual.suspects(evaluation.tolerance)
+            if not len(suspects):
+                return found
+            with self._lock:
+                current = self._evaluation
+                if (
+                    current is not None
+                    and current is not evaluation
+                    and current.derivative is point.derivative
+                ):
+                    evaluation = current  # Another thread has grown the pattern.
+                    continue
+                with _unreported():
+                    missing = self._missing(evaluation, point, found.residual, suspects)
+                    if missing is None:
+                        return found
+                    evaluation = self._adopt(point, evaluation.coloring.pattern + missing)
+        raise _unsteady("pattern")
+
+    def _evaluate(self, evaluation: Evaluation, point: Point) -> Evaluated:
+        if (usage := USAGE.get()) is None:
+            return evaluation(point)
+        usage.sweeps.clear()
+        usage.rules.clear()
+        found, coloring = evaluation(point), evaluation.coloring
+        mode = usage.sweeps.get(0, (evaluation.mode, 0))[0] if point.derivative.symmetric else evaluation.mode
+        usage.sweeps[0], usage.backend = (mode, coloring.passes), self.backend
+        ways = " and ".join(f"{s.passes} for {_LINES[s.mode]}" for s in coloring.sweeps)
+        usage.notes[:] = [note for note in usage.notes if not note.startswith("  sparse:")]
+        usage.notes.append(
+            f"  sparse:   {coloring.pattern.nnz:,} entries; passes: {ways}, and 1 more to check"
+        )
+        return found
+
+    def _missing(
+        self, evaluation: Evaluation, point: Point, residual: check.Residual, suspects: Array
+    ) -> Pattern | None:
+        """The entries that the pattern lacks. If the check failed from noise alone, it is made to allow for it."""
+        noise = check.measure_noise(point, evaluation.mode)
+        suspects = suspects[~(residual.error[suspects] <= noise.level[suspects])]
+        if len(suspects):
+            floor = noise.floor(point, self._given is not None)
+            missing = Search(point, evaluation.mode, floor, True).run(suspects) > evaluation.coloring.pattern
+            if missing.nnz and self._given is not None:
+                raise _not_covered(missing, point.call)
+            if missing.nnz:
+                return missing
+        evaluation.tolerance = noise.tolerance(point.derivative, residual)
+        return None
+
+    @staticmethod
+    def _fitted(given: Pattern, derivative: Derivative) -> Pattern:
+        if given.shape != derivative.form.shape:
+            raise BackendConfigError(
+                f"The pattern has the shape {given.shape}, but the "
+                f"{'Hessian' if derivative.symmetric else 'Jacobian'} of `<f>` has {derivative.form.shape}.",
+                "Give it a row for each entry of the output (for a Hessian, of x) and a column for each of x.",
+            )
+        return given.copy()
+
+    # What `explain`, the solvers and a prepared operator's user may ask.
+
+    @property
+    def _current(self) -> Evaluation:
+        if self._evaluation is None:
+            raise AttributeError("An operator that was unpickled has no pattern until it is called.")
+        return self._evaluation
+
+    @property
+    def backend(self) -> Backend:
+        return Sparse(self._request.backend, self._given)
+
+    @property
+    def compiled(self) -> bool:
+        return bool(getattr(self._current.fused or self._current.derivative.runner, "compiled", False))
+
+    @property
+    def obstacle(self) -> str | None:
+        return getattr(self._current.fused, "obstacle", None)
+
+    @property
+    def pattern(self) -> Pattern:
+        """A copy of the pattern as it is now, as a boolean `csr_array`."""
+        return self._current.coloring.pattern.copy()
+
+    @property
+    def colors(self) -> int:
+        """How many passes an evaluation takes, the check aside."""
+        return self._current.coloring.passes
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the pattern, each entry in the colour of its pass, and return the Matplotlib axes."""
+        from anydiff._sparse.plot import plot
+
+        return plot(self._current.coloring, ax)
+
+
+_LINES: dict[Mode, str] = {"forward": "columns", "reverse": "rows"}
+
+
+@contextlib.contextmanager
+def _unreported() -> Any:
+    """Hide a search from `explain`, and the NaN that it may meet from the user."""
+    token = USAGE.set(None)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        USAGE.reset(token)
+
+
+def _near(point: Point) -> Pattern:
+    """The pattern a little way off, where no entry is zero by accident, as it may be at `x = 0`."""
+    layout, arrays = read_input(point.call.x, detach_models=True)
+    rng = np.random.default_rng(0)
+    moved = [_nudged(a, rng) for a in arrays[: layout.active]]
+    near = Point(point.derivative, point.call._replace(x=layout.fill([*moved, *arrays[layout.active :]])))
+    with _unreported():
+        try:
+            mode: Mode = "forward" if point.can("forward") else "reverse"
+            floor = 0.0 if point.derivative.exact else check.measure_noise(near, mode).floor(near, False)
+            return Search(near, mode, floor, False).run(np.arange(point.form.sizes(mode)[1]))
+        except Exception:
+            # It may be outside the function's domain. The check then has the pattern grow at `x` itself.
+            return patterns.empty(point.form.shape)
+
+
+def _nudged(a: Array, rng: np.random.Generator) -> Array:
+    framework, spec = framework_of(a), spec_of(a)
+    value = np.asarray(to_numpy(cast(a, "float32") if spec.dtype.endswith("float16") else a))
+    step = _NUDGE * rng.uniform(0.1, 1, spec.shape)
+    # Towards zero, so that a fraction stays one; and from zero itself upwards, so that an amount does.
+    moved = np.asarray(np.where(value == 0, step, value * (1 - step)), value.dtype)
+    return cast(convert(moved, framework, framework.device(a), copy=True), spec.dtype)
+
+
+def _not_covered(missing: Pattern, call: Call) -> BackendConfigError:
+    row, column = int(patterns.rows_of(missing)[0]), int(missing.indices[0])
+    name = Coordinates(read_input(call.x)[0]).name(column)
+    more = f" It misses at least {missing.nnz - 1:,} more." if missing.nnz > 1 else ""
+    return BackendConfigError(
+        f"The pattern misses an entry of the derivative of `<f>`: row {row}, column {column} ({name}).{more}",
+        "Add it to the pattern, or leave the pattern out to have it detected.",
+    )
+
+
+def _unsteady(what: str) -> UnsupportedOutputError:
+    return UnsupportedOutputError(
+        f"The {what} of the derivative of `<f>` keeps changing from one run to the next at the same x.",
+        "Draw random numbers outside the function and pass them as an argument.",
+    )

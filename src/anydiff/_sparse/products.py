@@ -1,0 +1,205 @@
+"""A function's Jacobian or Hessian as something to multiply NumPy seeds by, whatever the backend."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anydiff._backend import Mode
+from anydiff._framework import Array
+from anydiff._plan import Executor, Operator, Plan, Request
+from anydiff._prepare import Plans
+from anydiff._registry import framework_for
+from anydiff._sparse.kernels import Form, Products
+from anydiff._values import tree
+from anydiff._values.arrays import cast, framework_of, owner, to_numpy
+from anydiff._values.layout import read_input
+from anydiff.errors import UntraceableError
+
+_BATCH = 16
+_BATCH_ENTRIES = 2**23
+
+
+class Call(NamedTuple):
+    x: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any] | None
+
+
+class Outcome(NamedTuple):
+    """What a kernel returned."""
+
+    form: Form
+    arrays: list[Array]
+    values: tuple[Any, ...]
+    """The value, and for a Hessian the gradient."""
+    aux: Any
+
+
+class FormChanged(Exception):
+    """Other arguments gave the output another size or dtype."""
+
+
+def executor_for(request: Request, kernel: Any, *, seeded: bool, quiet: bool) -> Executor:
+    """What runs `kernel` in the place of the operator of `request`."""
+    name, order = request.operator.name, request.operator.order
+    operator = Operator(name, kernel, tuple(range(order + 1)), seeded, order, request.operator.scalar)
+    request = dataclasses.replace(request, operator=operator, quiet=request.quiet or quiet)
+    return request.backend._delegate(request) or (
+        Plans(request) if request.prepared else _Uncompiled(request)
+    )
+
+
+class _Uncompiled:
+    """For the many runs of one call that is not prepared. Only the first finds out how to run the function."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._plans: dict[Hashable, Plan] = {}
+
+    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
+        template, arrays = self._request.read(x, args, kwargs)
+        key = tuple(map(type, arrays))
+        if key not in self._plans:
+            self._plans[key] = Plan(self._request, template, arrays)
+        return self._plans[key].run(template, arrays)
+
+
+def read_outcome(result: Any, has_aux: bool) -> Outcome:
+    (*values, (form, *arrays)), aux = result if has_aux else (result, None)
+    return Outcome(form, list(map(_plain, arrays)), tuple(values), aux)
+
+
+def _plain(a: Array) -> Array:
+    if type(a) is np.ndarray:
+        return a
+    refuse_transformed([a])
+    return np.array(to_numpy(a))
+
+
+def refuse_transformed(arrays: Sequence[Array]) -> None:
+    if any(framework_of(a).is_live(a) for a in arrays):
+        raise UntraceableError(
+            "The sparse derivative of `<f>` is a SciPy matrix, which cannot be traced or differentiated.",
+            "Inside another operator or a transformation such as `jax.jit`, use the backend without `Sparse`.",
+        )
+
+
+def flat(value: Any) -> Array:
+    """The floats of a tree, end to end."""
+    leaves = [a for a in tree.flatten(value)[0] if owner(a) and framework_of(a).spec(a).is_inexact]
+    arrays = [to_numpy(cast(a, "float32") if "float16" in str(a.dtype) else a) for a in leaves]
+    return np.concatenate([np.zeros(0), *(np.ravel(a) for a in arrays if a is not None)])
+
+
+class Derivative:
+    """The matrix of one function, at any point. Making one runs the function, and settles the backend."""
+
+    def __init__(self, request: Request, call: Call) -> None:
+        self.request, self.symmetric = request, request.operator.order == 2
+        self._executors: dict[tuple[Mode, bool], Executor] = {}
+        self._modes: dict[Mode, bool] = {}
+        layout, arrays = read_input(call.x)
+        specs = layout.specs[: layout.active]
+        refuse_transformed(arrays[: layout.active])
+        self.real = "float64" if any(spec.dtype == "float64" for spec in specs) else "float32"
+        size = sum(spec.size for spec in specs)
+        self.batch = max(1, min(_BATCH, size, _BATCH_ENTRIES // max(size, 1)))
+        self._pads, self._home = True, framework_of(arrays[0])
+        chooses = request.backend._delegate(request) is not None
+        if not chooses:
+            self._settle()
+        first = self._run("forward", False, call, np.zeros((self.batch if self._pads else 1, size)))
+        self.form, self._modes["forward"] = first.form, bool(first.arrays)
+        if chooses:
+            chosen = getattr(self._executors["forward", False], "backend")  # noqa: B009
+            self.request = dataclasses.replace(request, backend=chosen, quiet=True)
+            self._settle()
+            if not request.prepared:
+                self._executors.clear()
+
+    def _settle(self) -> None:
+        backend = self.request.backend
+        outer, inner = backend.second_order() if self.symmetric else (backend.first_order(),) * 2
+        self.frameworks = framework_for(inner), self._home
+        self.exact = outer.exact and inner.exact
+        self.differences_twice = self.symmetric and not inner.exact and inner == outer
+        self.scales = not outer.exact and getattr(outer, "step", None) is None
+        compiles = (backend if self.symmetric else outer).compiles() != "never"
+        self.compiles = compiles and self.request.prepared
+        # A compiler, even one that takes an operation at a time, starts anew for each size of batch.
+        self._pads = self.compiles or not framework_for(outer).mutable
+
+    @property
+    def runner(self) -> Executor | None:
+        """What takes the pushforwards."""
+        return self._executors.get(("forward", False))
+
+    def has(self, mode: Mode, call: Call) -> bool:
+        """Whether a product in `mode` takes one pass."""
+        if mode not in self._modes:
+            seeds = np.zeros((self.batch if self._pads else 1, self.form.sizes(mode)[0]))
+            self._modes[mode] = bool(self._run(mode, False, call, seeds).arrays)
+        return self._modes[mode]
+
+    def times(self, mode: Mode, call: Call, seeds: Array) -> Outcome:
+        """The products with at most `batch` seeds."""
+        count = len(seeds)
+        if self._pads and count < self.batch:
+            seeds = np.vstack([seeds, np.zeros((self.batch - count, seeds.shape[1]), seeds.dtype)])
+        outcome = self._run(mode, not self._modes.get(mode, True), call, seeds)
+        if outcome.form != self.form:
+            raise FormChanged
+        if not outcome.arrays:
+            outcome = self._run(mode, True, call, seeds)
+        return outcome._replace(arrays=[outcome.arrays[0][:count]])
+
+    def _run(self, mode: Mode, insist: bool, call: Call, seeds: Array) -> Outcome:
+        if (executor := self._executors.get((mode, insist))) is None:
+            kernel = Products(self.request.operator.order, mode, insist)
+            executor = self._executors[mode, insist] = executor_for(
+                self.request, kernel, seeded=True, quiet=True
+            )
+        result = executor(call.x, (seeds.astype(self.real, copy=False), *call.args), call.kwargs)
+        return read_outcome(result, self.request.has_aux)
+
+
+class Point:
+    """The matrix at one point. Every run of the function there sees the same random numbers."""
+
+    def __init__(self, derivative: Derivative, call: Call) -> None:
+        self.derivative, self.call, self.form = derivative, call, derivative.form
+        self._replay = next(filter(None, (kind.replay() for kind in derivative.frameworks)), None)
+        self._has_run = False
+        self.scale: Array | None = None
+        """A difference moves all of a seed's entries at once, so each is made as large as its own part of `x`."""
+        if derivative.scales:
+            layout, arrays = read_input(call.x)
+            self.scale = np.fmax(abs(flat(arrays[: layout.active])), 1)
+
+    def can(self, mode: Mode) -> bool:
+        # A function that has neither mode is sent forward, to fail with the core's own error.
+        has = self.derivative.has
+        return has(mode, self.call) or (mode == "forward" and not has("reverse", self.call))
+
+    def scaled(self, seeds: Array) -> Array:
+        return seeds if self.scale is None else seeds * self.scale
+
+    def replay(self) -> None:
+        """Call before each run."""
+        if self._replay and self._has_run:
+            self._replay()
+        self._has_run = True
+
+    def batches(
+        self, mode: Mode, count: int, seeds: Callable[[int, int], Array]
+    ) -> Iterator[tuple[int, Outcome]]:
+        """`(start, products)` for `count` seeds, of which `seeds(start, stop)` makes a few at a time."""
+        step = self.derivative.batch
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            self.replay()
+            yield start, self.derivative.times(mode, self.call, self.scaled(seeds(start, stop)))
