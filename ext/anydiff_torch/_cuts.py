@@ -30,6 +30,7 @@ _REBUILDERS = {
     **dict.fromkeys(["full", "full_like", "new_full", "new_tensor"], 1),
 }
 """Functions that read tensors as plain numbers, each with the position of the first argument so read."""
+DETACHED = " of a detached tensor"
 _STEPS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward", "SignBackward")
 
 
@@ -111,7 +112,7 @@ class _Watcher(TorchFunctionMode):
         if name in ("numpy", "__array__", "__dlpack__") and is_traced(t) and not kwargs.get("force"):
             # torch raises this itself in reverse mode, but drops a forward tangent silently.
             raise RuntimeError("Can't call numpy() on Tensor that requires grad.")
-        return self._leak(_EXITS[name], t)
+        return self._leak(_EXITS[name] + ("" if is_traced(t) else DETACHED), t)
 
     def _rebuild(self, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         def replace(value: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, Runner, errors
-from anydiff_torch._cuts import NeedsMixing, is_traced, read, rewinder, watched
+from anydiff_torch._cuts import DETACHED, NeedsMixing, is_traced, read, rewinder, watched
 from anydiff_torch._mixing import mixed, needs_mixing
 
 _SMALL = 4096
@@ -79,7 +79,12 @@ class _TorchRunner:
 
         traced = any(map(is_traced, xs))
         if self._check_cuts and traced:
-            result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder(xs))
+            try:
+                result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder(xs))
+            except errors.UntraceableError as error:
+                if DETACHED in error.args[0]:  # No other way of running the function can mend this cut.
+                    vars(error)["_anydiff_settled"] = True
+                raise
         else:
             result = watch(None, xs)
         self._learned = self._learned or traced or not self._check_cuts
