@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -30,6 +29,7 @@ from anydiff_torch._runner import make_runner
 from anydiff_torch._watch import Watch
 
 _NO_SCOPE = Framework().scope(False)
+_frame_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
 _unseen = torch._C.DisableTorchFunction
 _NO_TRACE = (
     "Can't call numpy() on Tensor that requires grad",
@@ -62,10 +62,14 @@ class TorchFramework(Framework):
 
     def export(self, a: Array) -> Array:
         with _unseen():
-            if not transforming() and a.is_cpu:
+            for watch in state.watches:
+                watch.see(a)
+            if not transforming() and a.is_cpu and not is_wrapped(a) and not a._is_zerotensor():
                 return a.numpy(force=True)
             with self.isolate(False):
                 value = _unwrapped(a).detach().resolve_conj().resolve_neg()
+                if value._is_zerotensor():  # Forward mode makes these, which have no memory.
+                    value = torch.zeros(value.shape, dtype=value.dtype, device=value.device)
                 return value.numpy() if value.is_cpu else value.contiguous()
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
@@ -105,6 +109,8 @@ class TorchFramework(Framework):
 
     def concrete(self, a: Array) -> Array | None:
         with _unseen():
+            for watch in state.watches:
+                watch.see(a)
             if type(a) is not torch.Tensor and torch._subclasses.fake_tensor.is_fake(a):
                 return None
             if not is_wrapped(a):
@@ -174,7 +180,7 @@ class TorchFramework(Framework):
         return rewind
 
     def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        if "torch._dynamo" not in sys.modules:
+        if not torch.compiler.is_dynamo_compiling() and not _frame_hook():
             return f
         from anydiff_torch._shield import shielded
 

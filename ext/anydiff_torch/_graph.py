@@ -17,6 +17,7 @@ is_wrapped = _functorch.is_functorch_wrapped_tensor
 class _State(threading.local):
     inputs: tuple[Any, ...] = ()
     """The inputs of the functions that are being recorded for an operator now."""
+    watches: tuple[Any, ...] = ()
     transposing = False
     """Whether the backward pass that is running has zeros for seeds, and is run only for its graph."""
 

@@ -10,11 +10,13 @@ import threading
 from typing import Any
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
-from anydiff_torch._graph import has_other_leaves, in_forward_mode, nodes, state, transforming
+from anydiff_torch import _norms
+from anydiff_torch._graph import has_other_leaves, in_forward_mode, is_wrapped, nodes, state, transforming
 
 _run_backward = torch.autograd.Variable._execution_engine.run_backward
 _set_grad = torch._C._set_grad_enabled
@@ -40,12 +42,12 @@ def lacks_mode(error: Exception) -> bool:
 class _Tape:
     """One recorded run of `f`. Its results stay on the graph if anything that they depend on is on one."""
 
-    __slots__ = ("_keep", "_outputs", "_transposed", "_xs", "ys")
+    __slots__ = ("_outputs", "_transposed", "_xs", "keep", "ys")
 
     def __init__(self, f: Flat, xs: Arrays, keep: bool | None = None) -> None:
         self._transposed: _Tape | None = None
         if transforming() or in_forward_mode():
-            self._keep = True
+            self.keep = True
             self.ys = torch.func.vjp(lambda *own: self._record(f, own) or [own[0]], *xs)[0][
                 : len(self._outputs)
             ]
@@ -59,7 +61,7 @@ class _Tape:
             _set_grad(enabled)
         if keep is None:
             keep = enabled and (any([x.requires_grad for x in xs]) or has_other_leaves(ys, own))
-        self._keep = keep
+        self.keep = keep
         self.ys = ys if keep else [y.detach() for y in ys]
 
     def _record(self, f: Flat, xs: Arrays) -> Arrays:
@@ -72,7 +74,7 @@ class _Tape:
         return self._outputs
 
     def pull(self, dys: Arrays, retain: bool = True) -> Arrays:
-        ys, seeds, create = [], [], self._keep
+        ys, seeds, create = [], [], self.keep
         for y, dy in zip(self._outputs, dys, strict=True):
             if dy is not None and y.requires_grad:
                 ys.append(y)
@@ -82,7 +84,7 @@ class _Tape:
             return [None] * len(self._xs)
         create = create and torch.is_grad_enabled()
         dxs: Arrays = _run_backward(
-            tuple(ys), tuple(seeds), retain or create or self._keep, create, self._xs, True, False
+            tuple(ys), tuple(seeds), retain or create or self.keep, create, self._xs, True, False
         )
         return dxs
 
@@ -92,11 +94,15 @@ class _Tape:
     def push(self, dxs: Arrays) -> Arrays:
         transposed = self._transposed
         if transposed is None:
-            seeds = [torch.zeros(y.shape, dtype=y.dtype, device=y.device) for y in self.ys]
-            transposed = _Tape(self._pull_zeros, seeds, self._keep)
-            if not transforming():
-                self._transposed = transposed
+            if is_wrapped(self._xs[0]):
+                return self._transpose().pull(dxs)
+            with temporarily_clear_interpreter_stack():  # It must outlive a `vmap` over `dxs`.
+                transposed = self._transposed = self._transpose()
         return transposed.pull(dxs)
+
+    def _transpose(self) -> _Tape:
+        seeds = [torch.zeros(y.shape, dtype=y.dtype, device=y.device) for y in self.ys]
+        return _Tape(self._pull_zeros, seeds, self.keep)
 
     def _pull_zeros(self, dys: Arrays) -> Arrays:
         outer, state.transposing = state.transposing, True
@@ -106,11 +112,28 @@ class _Tape:
             state.transposing = outer
         return [torch.zeros(()) if dx is None else dx for dx in dxs]
 
-    def is_transposable(self) -> bool:
-        return not any(
-            isinstance(node, BackwardCFunction) and "AnydiffRule" not in type(node).__name__
-            for node in nodes(self._outputs, self._xs)
-        )
+    def nodes(self) -> list[Any]:
+        return list(nodes(self._outputs, self._xs))
+
+
+def _refuse(dxs: Arrays) -> Arrays:
+    raise NotImplementedError(
+        "In forward mode, the derivative for a fused normalisation cannot be differentiated."
+    )
+
+
+def _for_pushing(f: Flat, xs: Arrays) -> tuple[_Tape, Flat | None]:
+    """A tape, and its pushforward unless torch's own forward mode must be asked."""
+    tape = _Tape(f, xs)
+    graph = tape.nodes()
+    if tape.keep and any(map(_norms.is_fused, graph)):
+        with _norms.SpeltOut():
+            tape = _Tape(f, xs)
+        graph = tape.nodes()
+        if any(map(_norms.is_fused, graph)):
+            return tape, _refuse
+    foreign = any(isinstance(n, BackwardCFunction) and "AnydiffRule" not in type(n).__name__ for n in graph)
+    return tape, None if foreign else tape.push
 
 
 def _leaf(x: Array) -> Array:
@@ -123,17 +146,17 @@ def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
 
 
 def linearize(f: Flat, xs: Arrays) -> Linearization:
-    tape = _Tape(f, xs)
-    return tape.ys, tape.push if tape.is_transposable() else None, tape.pull
+    tape, push = _for_pushing(f, xs)
+    return tape.ys, push, tape.pull
 
 
 def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-    tape = _Tape(f, xs)
-    if tape.is_transposable():
+    tape, push = _for_pushing(f, xs)
+    if push:
         try:
-            return tape.ys, tape.push(dxs)
+            return tape.ys, push(dxs)
         except RuntimeError as error:
-            if not lacks_mode(error):
+            if push is _refuse or not lacks_mode(error):
                 raise
     with _forward_lock:
         if transforming() or in_forward_mode():

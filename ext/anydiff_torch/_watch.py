@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Arrays
-from anydiff_torch._graph import is_transformed
+from anydiff_torch._graph import is_transformed, state
 
 _HARMLESS = frozenset(
     (
@@ -39,25 +39,24 @@ class Watch(TorchFunctionMode):
     """Lists the traced tensors that are used within it, but were neither made there nor are among `own`."""
 
     def __init__(self, own: Arrays) -> None:
-        self._own = own
-        self._made: set[int] | None = None
+        self._made = set(map(id, own))
         self._suspects: dict[int, weakref.ref[torch.Tensor]] = {}
         self._found: list[torch.Tensor] = []
         self._start = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
 
     def __enter__(self) -> list[torch.Tensor]:
+        state.watches += (self,)
         torch._C._push_on_torch_function_stack(self)
         return self._found
 
     def __exit__(self, *exception: object) -> None:
         torch._C._pop_torch_function_stack()
+        state.watches = state.watches[:-1]
         # One that has died was made within, in a way that no mode sees.
         self._found += [t for suspect in self._suspects.values() if (t := suspect()) is not None]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._made is None:
-            self._made = set(map(id, self._own))
-        made, name = self._made, getattr(func, "__name__", "")
+        name = getattr(func, "__name__", "")
         getter = name == "__get__" and getattr(func.__self__, "__name__", "") not in (
             "data",
             "T",
@@ -68,12 +67,15 @@ class Watch(TorchFunctionMode):
         if not getter and name not in _HARMLESS:
             with torch._C.DisableTorchFunction():
                 for t in _tensors((args, list(kwargs.values())) if kwargs else args):
-                    if id(t) not in made and self._is_from_outside(t):
-                        self._suspects[id(t)] = weakref.ref(t)
+                    self.see(t)
         result = func(*args, **(kwargs or {}))
         if not getter and not (args and result is args[0]):
-            made.update(map(id, _tensors(result)))
+            self._made.update(map(id, _tensors(result)))
         return result
+
+    def see(self, t: torch.Tensor) -> None:
+        if id(t) not in self._made and self._is_from_outside(t):
+            self._suspects[id(t)] = weakref.ref(t)
 
     def _is_from_outside(self, t: torch.Tensor) -> bool:
         if t.requires_grad:

@@ -83,6 +83,9 @@ def trim(error: BaseException) -> None:
 
 
 def passed_through(error: BaseException, package: str | None) -> bool:
+    """Whether `error` came out of `package`, which may have hidden its frames."""
+    if package and any(package in text.lower() for text in (str(error), *getattr(error, "__notes__", ()))):
+        return True
     return any(
         str(e.tb_frame.f_globals.get("__name__")).partition(".")[0] == package for e in _entries(error)
     )

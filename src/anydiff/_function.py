@@ -62,6 +62,8 @@ class Traced:
                 return result
             if diagnosis.is_final(second) or framework.lacks_mode(second):
                 raise second from second.__cause__
+        if any(kind.blames_trace(native) for kind in loaded_frameworks() if kind is not framework):
+            raise diagnosis.closure(native) from native
         works_on = self._plain_framework(native, call, [*xs, *constants])
         blamed = [e for e in (second, native) if isinstance(e, UntraceableError) or framework.blames_trace(e)]
         if works_on is None and not blamed:

@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from anydiff import _registry as registry
+from anydiff._diagnosis import annotate
 from anydiff._kernels import first_order, second_order
 from anydiff._plan import Operator, Plan, Request
 from anydiff._registry import BackendSpec
 from anydiff._values.call import stand_in
 from anydiff._values.describe import a_type
-from anydiff.errors import UnsupportedInputError
+from anydiff.errors import DifferentiationError, UnsupportedInputError
 
 Function: TypeAlias = Callable[..., Any]
 Keywords: TypeAlias = Mapping[str, Any] | None
@@ -37,20 +38,27 @@ def request_for(op: Function, f: Function, backend: BackendSpec, has_aux: bool =
 
 def serve(request: Request, x: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
     """One call, of which nothing is kept."""
-    if (leaf := stand_in((x, args, kwargs))) is not None:
-        return leaf.__anydiff_call__(lambda *call: serve(request, *call), (x, args, kwargs), {})
-    template = None
     try:
-        if executor := request.backend._delegate(request):
-            return executor(x, args, kwargs)
-        template, arrays = request.read(x, args, kwargs)
-        return Plan(request, template, arrays).run(template, arrays)
+        return registry.shielded(_serve)(request, x, args, kwargs)
     except Exception as error:
-        failure = request.explain_failure(error, template and template.x)
+        failure = request.explain_failure(error)
     try:
         raise failure
     finally:
         del failure
+
+
+def _serve(request: Request, x: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+    if (leaf := stand_in((x, args, kwargs))) is not None:
+        return leaf.__anydiff_call__(lambda *call: serve(request, *call), (x, args, kwargs), {})
+    if executor := request.backend._delegate(request):
+        return executor(x, args, kwargs)
+    template, arrays = request.read(x, args, kwargs)
+    try:
+        return Plan(request, template, arrays).run(template, arrays)
+    except DifferentiationError as error:
+        annotate(error, request.f, request.backend, template.x)
+        raise
 
 
 def pushforward(

@@ -14,7 +14,7 @@ from anydiff._framework import NO_SCOPE, Arrays
 from anydiff._function import Evaluated, Traced
 from anydiff._operators import request_for
 from anydiff._plan import Plan, Request
-from anydiff._registry import BackendSpec
+from anydiff._registry import BackendSpec, shielded
 from anydiff._rules import shapes
 from anydiff._values import tree
 from anydiff._values.call import Frozen, Template, fingerprinter, is_frozen, stand_in
@@ -47,7 +47,7 @@ class Prepared(Frozen):
                 return leaf.__anydiff_call__(self, (x, *args), {"kwargs": kwargs})
             if not isinstance(self._executor, Plans):
                 check_signature(self._x, read_input(x)[0])
-            result = self._executor(x, args, self._kwargs if kwargs is None else kwargs)
+            result = shielded(self._executor)(x, args, self._kwargs if kwargs is None else kwargs)
             if not self._kwargs:
                 self._shortcut = getattr(self._executor, "shortcut", None)
             return result
@@ -248,7 +248,7 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
         ):
             return _MISS
         if direct is None:
-            return plan.run(template, leaves)
+            return shielded(plan.run)(template, leaves)
         with scope(wide):
             return finish(direct(*leaves))
 
@@ -258,7 +258,7 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
         if args or type(x) is not kind or read(x) != expected:
             return _MISS
         if direct is None:
-            return plan.run(template, (x,))
+            return shielded(plan.run)(template, (x,))
         if (settings := scope(wide)) is NO_SCOPE:
             return finish(direct(x))
         with settings:

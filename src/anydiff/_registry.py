@@ -7,7 +7,7 @@ import functools
 import importlib.util
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from anydiff._backend import BACKEND_CLASSES, Backend, suggest
@@ -105,6 +105,13 @@ def framework_for(config: Backend) -> Framework:
 
 
 _loaded: tuple[tuple[int, int], tuple[Framework, ...]] = ((0, 0), ())
+
+
+def shielded(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, hidden from any compiler that traces bytecode. Such a compiler runs this too, so it looks nothing up."""
+    for framework in _loaded[1]:
+        f = framework.shield(f)
+    return f
 
 
 def loaded_frameworks() -> tuple[Framework, ...]:

@@ -242,3 +242,11 @@ def test_autograds_own_boxed_containers_are_trees():
 def test_a_torch_layer_trains_through_a_jax_simulator():
     losses = train_through_jax.main()
     assert losses[-1] < 1e-3 * losses[0]
+
+
+@over(EXACT, "host")
+@over(BACKENDS, "inner")
+def test_a_closure_that_is_handed_on_to_another_wrapper_is_an_error_too(host, inner):
+    product = ad.DifferentiateWith(lambda a, b: a * b, inner)
+    with pytest.raises(ad.UntraceableError):
+        ad.gradient(lambda x: ad.DifferentiateWith(lambda z: product(z, x), inner)(x), host, 3.0)

@@ -108,6 +108,7 @@ CELLS = {
 
 @over(BACKENDS, "inner")
 @pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")  # Dynamo reads it at every graph break.
 def test_every_transformation_of_every_host_gets_the_inner_derivative(cell, inner):
     run, expected = CELLS[cell]
     with jax.enable_x64(cell.startswith("jax.")):

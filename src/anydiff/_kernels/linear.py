@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -51,8 +50,12 @@ class Linear:
 
     def apply_many(self, mode: Mode, seeds: Arrays, count: int) -> Arrays:
         """`apply` over a leading axis of length `count`."""
-        results = self._natively(mode, count, lambda apply: self._batched(mode, apply, seeds, count))
+        results = self.apply_directly(mode, seeds, count)
         return self._transposed(mode, seeds, count) if results is None else results
+
+    def apply_directly(self, mode: Mode, seeds: Arrays, count: int) -> Arrays | None:
+        """`apply_many`, or `None` if `mode` would have to be made from the other."""
+        return self._natively(mode, count, lambda apply: self._batched(mode, apply, seeds, count))
 
     def blocks(self) -> list[list[Array]]:
         """The Jacobian, for real inputs: for each output, for each input, an array of the two shapes joined."""
@@ -122,9 +125,7 @@ class Linear:
         """The images of all basis vectors, batch by batch."""
         width = basis.dimension(self._seeds[OTHER[mode]])
         for count, seeds in basis.batches(self._seeds[mode], self._like, width, mode == "reverse"):
-            results = self._natively(
-                mode, count, functools.partial(self._batched, mode, seeds=seeds, count=count)
-            )
+            results = self.apply_directly(mode, seeds, count)
             if results is None:
                 raise _Lacking
             yield count, results

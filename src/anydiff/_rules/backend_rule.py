@@ -13,6 +13,7 @@ from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework, Spec
 from anydiff._function import isolated, refuse_live
 from anydiff._kernels.linear import Linear, counted, linearize, push
 from anydiff._registry import framework_for
+from anydiff._rules import shapes
 from anydiff._rules.body import Guard
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, scatter
 from anydiff._values.arrays import cast, convert, dense, framework_of, owner, precision, to_numpy
@@ -134,7 +135,8 @@ class BackendRule(Primal):
         framework = self.framework
         with self._guard:
             if any(owner(a) is framework and framework.concrete(a) is None for a in arrays):
-                return run(self._own(arrays))
+                with shapes.known(self._guard.known):
+                    return run(self._own(arrays))
             with isolated(self._wide), framework.scope(self._wide, True):
                 if self._jitted is None:
                     results = counted(None, 0, lambda: counted(None, 0, run, self._own(map_values(arrays))))

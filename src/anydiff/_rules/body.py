@@ -14,6 +14,7 @@ from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
 from anydiff._function import Evaluated, Traced
 from anydiff._kernels.subject import adopt_outputs
+from anydiff._registry import loaded_frameworks
 from anydiff._rules import shapes
 from anydiff._values import tree
 from anydiff._values.arrays import at_precision, cast, framework_of, is_traced, owner, spec_of
@@ -32,18 +33,35 @@ class Guard:
 
     def __init__(self, f: Callable[..., Any], title: Callable[[], str], backend: Backend | None) -> None:
         self._f, self._title, self._backend = f, title, backend
+        self.known = shapes.current()[0] or {}
+        """The shapes on offer at the call, for the wrapped calls that its rules make later."""
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None:
-            self.mark(error)
+        if error is None:
+            return
+        if (
+            isinstance(error, Exception)
+            and not diagnosis.is_final(error)
+            and not isinstance(error, DifferentiationError)
+        ):
+            if any(framework.blames_trace(error) for framework in loaded_frameworks()):
+                self.mark(closure := diagnosis.closure(error))
+                raise closure from error
+        self.mark(error)
+
+    def _caller(self) -> str | None:
+        try:
+            return self.host and str(self.host.host())
+        except NotImplementedError:
+            return self.host and self.host.name
 
     def mark(self, error: BaseException) -> None:
         if isinstance(error, DifferentiationError) and error._wrapper is None:
             diagnosis.annotate(error, self._f, self._backend, self.x)
-            error._wrapper, error._caller = self._title(), self.host and str(self.host.host())
+            error._wrapper, error._caller = self._title(), self._caller()
         diagnosis.settle(error)
 
 
@@ -81,7 +99,6 @@ class Body:
         self.numbers: tuple[int, ...] = ()
         """Which outputs were Python's own integers and booleans."""
         self.read: Callable[[Any], tuple[Layout, list[Array]]] = read_scalars
-        self.example: Callable[[], Any] | None = None
         self.fallback: Any = None
         """An example of the output to assume if nothing else tells."""
         self.tracers: Sequence[Framework] = ()
@@ -91,7 +108,7 @@ class Body:
         """Traced values that `f` reached by itself."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "example": None, "watches": (), "strays": [], "_known": None, "_found": None}
+        return {**vars(self), "watches": (), "strays": [], "_known": None, "_found": None}
 
     def __call__(self, arrays: Arrays) -> Arrays:
         ys, (layout, integers, numbers) = run_flat(self.function, self._call, arrays, self._template.x.active)
@@ -153,9 +170,10 @@ class Body:
         assert self.layout is not None
         return self.layout.specs
 
+    def expect(self, example: Any) -> None:
+        self._learn(self.read(example)[0])
+
     def _predict(self) -> None:
-        if self.example:
-            return self._learn(self.read(self.example())[0])
         if self._known and (layout := self._known.get(self._key())):
             return self._learn(layout)
         cause = None
@@ -177,7 +195,7 @@ class Body:
             else:
                 return self._learn(found[0])
         if self.fallback is not None:
-            return self._learn(self.read(self.fallback)[0])
+            return self.expect(self.fallback)
         raise shapes.UnknownShapeError(
             "`<f>` is called under compilation, where the shape of its output must be known without running it.",
             "Give the wrapper `output_like=`, an example of the output or a function from the arguments to one; "

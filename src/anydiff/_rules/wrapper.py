@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
-from anydiff._registry import loaded_frameworks
+from anydiff._registry import loaded_frameworks, shielded
 from anydiff._rules.body import Body, Guard
 from anydiff._rules.rule import Rule, apply
 from anydiff._usage import USAGE
-from anydiff._values.arrays import framework_of, owner, spec_of, to_numpy
+from anydiff._values.arrays import framework_of, is_abstract, owner, spec_of, to_numpy
 from anydiff._values.call import Frozen, Template, read_call, stand_in
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.home import Home, at_home, home_of, host_of
@@ -41,6 +41,7 @@ class Wrapper(Frozen):
             raise UnsupportedInputError(
                 f"Cannot wrap {a_type(f)}, which cannot be called.", "Pass the function first."
             )
+        loaded_frameworks()
         functools.update_wrapper(self, f, updated=())
         self._f, self._output_like, self._backend = f, output_like, backend
 
@@ -77,10 +78,7 @@ class Wrapper(Frozen):
         return name if found is self else super().__reduce_ex__(protocol)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call: Callable[..., Any] = self._call
-        for framework in loaded_frameworks():
-            call = framework.shield(call)
-        return call(args, kwargs)
+        return shielded(self._call)(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (leaf := stand_in((args, kwargs))) is not None:
@@ -99,8 +97,10 @@ class Wrapper(Frozen):
                 template, arrays = at_home(template, arrays, home, home.framework)
             call = Call(template, list(map(spec_of, arrays)), home, host, guard, self._counter())
             rule, body = self._build(call, arrays)
-            if self._output_like is not None and body.layout is None:
-                body.example = functools.partial(self._example, args, kwargs)
+            if self._output_like is not None and body.layout is None and any(map(is_abstract, arrays)):
+                body.expect(
+                    self._output_like(*args, **kwargs) if callable(self._output_like) else self._output_like
+                )
             body.watches = [
                 watch for kind in ([host] if host else loaded_frameworks()) if (watch := kind.watch())
             ]
@@ -109,16 +109,13 @@ class Wrapper(Frozen):
                 body.outputs()
                 strays = body.strays
             finally:
-                body.watches, body.strays, body.example = (), [], None
+                body.watches, body.strays = (), []
             if strays:
                 ys = self._tethered(ys, strays, call)
             assert body.layout is not None
             if body.numbers:
                 ys = [_number(y) if i in body.numbers else y for i, y in enumerate(ys)]
             return body.layout.fill(ys)
-
-    def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._output_like(*args, **kwargs) if callable(self._output_like) else self._output_like
 
     def _counter(self) -> Callable[[], None] | None:
         if (usage := USAGE.get()) is None:

@@ -147,8 +147,8 @@ def is_frozen(value: Any) -> bool:
         is_model = getattr(getattr(value, "__dataclass_params__", None), "frozen", True) is False
         return not is_model and all(map(is_frozen, leaves))
     # A compiled or decorated function is as fixed as the one inside it.
-    if callable(value) and isinstance(getattr(value, "__wrapped__", None), types.FunctionType):
-        return True
+    if callable(value) and hasattr(value, "__wrapped__"):
+        return is_frozen(value.__wrapped__)
     return type(value).__hash__ is not object.__hash__ and _hash(value) is not None and not _is_array(value)
 
 
