@@ -1,0 +1,179 @@
+"""What one backend gives for a question: whole results, or for large inputs their products with directions."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._backend import Backend
+from anydiff._framework import Array
+from anydiff._operators import hvp, pushforward
+from anydiff._prepare import prepare
+from anydiff._sparse import Sparse
+from anydiff.testing._accuracy import Accuracy
+from anydiff.testing._question import MOST_DENSE, Question
+from anydiff.testing._table import POINT, Axis, Table, is_sparse, read
+
+
+class Answer:
+    """Tables by order. An order that has none is known only through `along`."""
+
+    def __init__(self, question: Question, backend: Backend | None, label: str = "") -> None:
+        self.question, self.backend, self.label = question, backend, label or str(backend)
+        self.tables: dict[int, Table] = {}
+        self.result: Any = None
+        """What the operator returned, if it was run."""
+        self.seconds = 0.0
+        self.exception: Exception | None = None
+        self.warnings: list[str] = []
+        self.estimates = False
+        """Whether the backend estimates its own error."""
+        self.nominal = 0.0
+        """Otherwise, the relative error that is usual for it."""
+        self._sketches: dict[int, list[Table]] = {}
+
+    def run(self, prepared_at: Question | None = None) -> Answer:
+        """Run the operator, prepared at another point if one is given. An exception is kept and not raised."""
+        start = time.perf_counter()
+        try:
+            with np.errstate(all="ignore"):  # A NaN is better reported as an entry than as a warning.
+                if prepared_at or self._can_afford():
+                    self._run_whole(prepared_at)
+                else:
+                    self._run_along_directions()
+        except Exception as error:
+            self.exception = error
+        self.seconds = self.seconds or time.perf_counter() - start
+        return self
+
+    def _can_afford(self) -> bool:
+        question, backend = self.question, self.backend
+        assert backend is not None
+        if not question.is_large or (
+            isinstance(backend, Sparse) and question.kind in ("jacobian", "hessian")
+        ):
+            return True
+        if question.kind in ("jacobian", "hessian"):
+            _, rows, columns = question.form(question.operator.order, backend)
+            if rows.size * columns.size > MOST_DENSE:
+                return False
+        return not self._is_forward_only()
+
+    def _is_forward_only(self) -> bool:
+        assert self.backend is not None
+        layout, inner = self.question.layout, self.backend.first_order()
+        # A model given as x counts as plain values, so exact pushforwards do not nest on one.
+        nests = self.question.operator.order == 1 or not inner.exact or layout.derivative == layout.structure
+        return nests and "reverse" not in inner.modes()
+
+    def _run_whole(self, prepared_at: Question | None) -> None:
+        question, backend = self.question, self.backend
+        assert backend is not None
+        accuracy = Accuracy(backend, question.operator.order)
+        call: Callable[..., Any] = functools.partial(question.op, question.f, backend, **question.options)
+        if prepared_at:
+            call = prepare(
+                question.op, question.f, backend, prepared_at.x, *question.args, **question.options
+            )
+        with accuracy.watching():
+            start = time.perf_counter()
+            self.result = call(question.x, *question.args)
+            self.seconds = time.perf_counter() - start
+        for order, table in question.tables(
+            self.result[0] if question.has_aux else self.result, backend
+        ).items():
+            self.tables[order] = table._replace(error=accuracy.of(question, order, table))
+        self._note(accuracy)
+
+    def _run_along_directions(self) -> None:
+        question = self.question
+        for order in question.operator.keep:
+            if order:
+                self.sketches(order)
+            else:
+                self.tables[0] = read(
+                    question.value(self.backend), *question.form(0, self.backend), question.eps
+                )
+
+    def _note(self, accuracy: Accuracy) -> None:
+        self.warnings += accuracy.warnings
+        self.estimates, self.nominal = accuracy.estimates, accuracy.nominal(self.question.eps)
+
+    def whole(self, order: int) -> Table | None:
+        """The dense table, if there is one of bearable size."""
+        table = self.tables.get(order)
+        if table is None or (is_sparse(table.values) and table.rows.size * table.columns.size > MOST_DENSE):
+            return None
+        return table.dense()
+
+    def sketches(self, order: int) -> list[Table]:
+        if order not in self._sketches:
+            self._sketches[order] = [self.along(order, u, v) for u, v in self.question.directions]
+        return self._sketches[order]
+
+    def has_nan(self) -> bool:
+        tables = [*self.tables.values(), *(t for tables in self._sketches.values() for t in tables)]
+        return any(np.isnan(t.values.data if is_sparse(t.values) else t.values).any() for t in tables)
+
+    def along(self, order: int, u: Array, v: Array) -> Table:
+        """One column: `J u` for a Jacobian, `u H v` for a Hessian, and Re<result, u> for the rest."""
+        question = self.question
+        name, rows, columns = question.form(order, self.backend)
+        if (table := self.tables.get(order)) is None:
+            v = question.seed if name == "hvp" else v
+            if order == 1 or self._is_forward_only():
+                table = self._push(order, u, v)
+                if name == "jacobian":
+                    return table._replace(name=name)
+                u = question.seed if name == "pullback" else np.ones(table.rows.size)
+            else:
+                table = self._measure(2, hvp, v, rows)
+        elif columns is not POINT:
+            table = _times(table, u if name == "jacobian" else v)
+            if name == "jacobian":
+                return table
+        column = table._replace(values=table.values.T.conj(), error=np.transpose(table.error))
+        product = _times(column, u)
+        return product._replace(name=name, values=product.values.real)
+
+    def _push(self, order: int, u: Array, v: Array) -> Table:
+        assert self.backend is not None
+        question, rows = self.question, Axis.of(self.question.output(self.backend))
+        if order == 1:
+            return self._measure(1, pushforward, u, rows)
+        outer, inner = self.backend.second_order()
+        slope = functools.partial(_slope, question, inner, question.tangent(v))
+        again = Answer(Question(pushforward, slope, question.x, (None,)), outer)
+        table = again._measure(1, pushforward, u, rows)
+        self.warnings += again.warnings
+        self.estimates, self.nominal = again.estimates, again.nominal
+        return table
+
+    def _measure(self, order: int, op: Callable[..., Any], seed: Array, rows: Axis) -> Table:
+        assert self.backend is not None
+        accuracy = Accuracy(self.backend, order)
+        with accuracy.watching():
+            result = self.question.ask(op, self.backend, self.question.tangent(seed))
+        self._note(accuracy)
+        table = read(result, op.__name__, rows, POINT, self.question.eps)
+        return table._replace(error=accuracy.of_product(table))
+
+
+def _slope(question: Question, backend: Backend, v: Any, x: Any) -> Any:
+    result = pushforward(question.f, backend, x, v, *question.constants, **question.options)
+    return result[0] if question.has_aux else result
+
+
+def _times(table: Table, vector: Array) -> Table:
+    """The product, with errors that add as random ones do. Entries that meet a zero stay out, even NaN."""
+    used = np.flatnonzero(vector)
+    values, weights = table.values[:, used], abs(vector[used]) ** 2
+    error = np.asarray(table.error)
+    squares = error[:, used] ** 2 @ weights if error.ndim else error**2 * weights.sum()
+    squares = squares + (2 * table.eps) ** 2 * (abs(values) ** 2 @ weights)
+    product = (values @ vector[used])[:, None]
+    return table._replace(columns=POINT, values=product, error=np.sqrt(squares)[:, None])

@@ -1,0 +1,115 @@
+"""`check_backend`: the scenarios on one backend, prepared and not."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from anydiff import _registry as registry
+from anydiff._backend import Backend
+from anydiff._framework import Framework
+from anydiff._registry import BackendSpec, framework_for
+from anydiff._values import tree
+from anydiff._values.arrays import framework_of, spec_of
+from anydiff._values.describe import describe, locate
+from anydiff._values.layout import read_input
+from anydiff._values.leaves import as_array, is_scalar_list
+from anydiff.errors import UnsupportedInputError, UnsupportedOutputError, UntraceableError
+from anydiff.testing import _scenarios
+from anydiff.testing._answer import Answer
+from anydiff.testing._compare import known
+from anydiff.testing._judge import Verdict, judge
+from anydiff.testing._question import Question
+from anydiff.testing._report import Report, Row, insist, row_for
+from anydiff.testing._scenarios import Scenario
+from anydiff.testing._table import eps_of, is_sparse, joined, widened
+
+
+def check_backend(backend: BackendSpec, scenarios: Iterable[Scenario] | None = None) -> Report:
+    """Run the conformance suite, or `scenarios`, on `backend`, or raise `AssertionError`.
+
+    Each scenario runs once directly and once prepared at another point. Its result must have the right numbers,
+    structure and precision, and `x` must be left as it was. A backend may refuse complex numbers and wrapped
+    functions with anydiff's structured errors. The `AssertionError` holds the report as `.report`.
+
+    >>> import anydiff as ad
+    >>> ad.testing.check_backend(ad.Autograd()).ok
+    True
+    """
+    __tracebackhide__ = True
+    config = registry.backend(backend)
+    for part in config.second_order():
+        framework_for(part)  # A missing package is one error, not one for each row.
+    chosen = _scenarios.scenarios() if scenarios is None else scenarios
+    rows = [_run(config, scenario, prepared) for scenario in chosen for prepared in (False, True)]
+    return insist(
+        Report(f"scenarios on {config}", "scenario", rows, "" if rows else "There was no scenario.")
+    )
+
+
+def _run(backend: Backend, s: Scenario, prepared: bool) -> Row:
+    question = Question(s.op, s.f, s.x, s.args, s.has_aux, s.kwargs)
+    before, label = question.point, s.name + ", prepared" * prepared
+    answer = Answer(question, backend).run(question.moved(before / 64) if prepared else None)
+    if answer.exception:
+        row = row_for(answer, None, label)
+        if _may_refuse(backend, question, answer.exception):
+            return dataclasses.replace(row, ok=True, _label=f"{label} (refused)", _details=())
+        return row
+    layout, arrays = read_input(s.x)
+    if not np.array_equal(joined(arrays[: layout.active]), before, equal_nan=True):
+        return row_for(answer, Verdict(np.nan, "It changed the caller's x."), label)
+    verdict = judge(answer, known(question, s.expected))
+    if not verdict.fault:
+        result, expected = (answer.result, s.expected)
+        fault = _misshapen(
+            question, result[0] if s.has_aux else result, expected[0] if s.has_aux else expected
+        )
+        if s.has_aux and not fault and not _same(result[1], expected[1], question.eps):
+            fault = f"aux is {result[1]!r} where {expected[1]!r} belongs."
+        verdict = verdict._replace(fault=fault)
+    return row_for(answer, verdict, label)
+
+
+def _may_refuse(backend: Backend, question: Question, error: Exception) -> bool:
+    if isinstance(error, (UnsupportedInputError, UnsupportedOutputError)):
+        return any(spec.is_complex for spec in (*question.inputs.specs, *question.output().specs))
+    cannot_host = type(framework_for(backend.first_order())).primitive is Framework.primitive
+    return cannot_host and isinstance(error, UntraceableError) and error._wrapper is not None
+
+
+def _misshapen(question: Question, result: Any, expected: Any) -> str:
+    """What is wrong with the result apart from its numbers."""
+    keep, home = question.operator.keep, framework_of(read_input(question.x)[1][0])
+    parts = zip(*(((result,), (expected,)) if len(keep) == 1 else (result, expected)), strict=True)
+    for order, (got, want) in zip(keep, parts, strict=True):
+        if is_sparse(got) or is_sparse(want):
+            continue
+        name, (leaves, structure) = question.form(order)[0], tree.flatten(got)
+        if structure != tree.flatten(want, is_scalar_list)[1]:
+            return f"{name} is {describe(got)} where {describe(want)} belongs."
+        for path, leaf in zip(tree.paths(structure), leaves, strict=True):
+            if (a := as_array(leaf)) is None or not spec_of(a).is_inexact:
+                continue
+            precisions = {eps_of([spec]) for spec in question.inputs.specs}
+            if a is not leaf or framework_of(a) is not home or eps_of([spec_of(a)]) not in precisions:
+                return (
+                    f"{locate(name, path)} is a {type(leaf).__name__} of {describe(leaf)}, but x is "
+                    f"{home.name}'s {question.layout}."
+                )
+    return ""
+
+
+def _same(got: Any, want: Any, eps: float) -> bool:
+    (ours, structure), (theirs, wanted) = (tree.flatten(value, is_scalar_list) for value in (got, want))
+
+    def same(a: Any, b: Any) -> bool:
+        if as_array(a) is None or as_array(b) is None:
+            return type(a) is type(b) and bool(a == b)
+        a, b = widened(as_array(a)), widened(as_array(b))
+        return a.shape == b.shape and np.allclose(a, b, rtol=eps**0.5, atol=eps**0.75)
+
+    return structure == wanted and all(map(same, ours, theirs))

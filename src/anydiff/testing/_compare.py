@@ -1,0 +1,175 @@
+"""`compare` and `assert_agree`: choosing the referee, and holding every backend to it."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anydiff import _registry as registry
+from anydiff._backend import Backend
+from anydiff._operators import Function, Keywords, request_for
+from anydiff._registry import BackendSpec
+from anydiff._values.call import read_call
+from anydiff.errors import TangentMismatchError, UnsupportedInputError
+from anydiff.testing._answer import Answer
+from anydiff.testing._judge import Verdict, judge
+from anydiff.testing._question import Plain, Question
+from anydiff.testing._report import Report, insist, row_for
+from anydiff.testing._table import MisfitError, largest
+from anydiff_finitediff import FiniteDiff
+
+
+def compare(
+    op: Function,
+    f: Function,
+    backends: Iterable[BackendSpec],
+    x: Any,
+    /,
+    *args: Any,
+    has_aux: bool = False,
+    kwargs: Keywords = None,
+    expected: Any = None,
+    rtol: float | None = None,
+) -> Report:
+    """Run `op(f, backend, x, *args)` on each backend, and report whether the results agree.
+
+    The referee is `expected`, or else the best finite differences among `backends`, or else one of the exact
+    backends. Tolerances follow the dtype and the referee's error estimate. `aux` is not compared.
+
+    Args:
+        op: One of anydiff's operators. Its seed, if it takes one, is the first of `args`.
+        f: The function.
+        backends: Backends or specs. One that raises makes a failed row.
+        x: The point.
+        *args: What else the operator takes.
+        has_aux: Passed to the operator.
+        kwargs: Passed to the operator.
+        expected: What the operator should return. It counts as one of the two results that are needed.
+        rtol: Replaces the relative tolerance for each entry: 1e-8 in float64 and 3e-5 in float32.
+
+    >>> import anydiff as ad, numpy as np
+    >>> ad.testing.compare(ad.gradient, lambda x: (x**3).sum(), ["autograd", "finitediff"], np.ones(3)).ok
+    True
+    """
+    operator = request_for(op, f, Plain(), has_aux).operator
+    read_call(x, args, kwargs, seeded=operator.seeded)
+    if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= rtol < 1):
+        raise UnsupportedInputError(f"rtol={rtol!r} is no tolerance.", "Pass a number from 0 up to 1.")
+    question = Question(op, f, x, args, has_aux, kwargs)
+    answers = [Answer(question, backend).run() for backend in _listed(backends)]
+    results = [answer for answer in answers if answer.exception is None]
+    verdicts: dict[Answer, Verdict] = {}
+    objection = note = ""
+    if results:
+        referee = known(question, expected) if expected is not None else _referee(results)
+        verdicts = _verdicts(results, referee, rtol)
+        if expected is None and not referee.estimates and any(v.fault for v in verdicts.values()):
+            referee = _arbitrated(question, results, rtol) or referee
+            verdicts = _verdicts(results, referee, rtol)
+        note = f"The referee is {referee.label}."
+        if any(order not in answer.tables for answer in results for order in operator.keep):
+            note += " As x is large, some results were taken along random directions only."
+    if len(results) + (expected is not None) < 2:
+        objection, note = "Fewer than two results, so nothing was compared. Add a backend or `expected=`.", ""
+    return Report(str(question), "backend", [row_for(a, verdicts.get(a)) for a in answers], objection, note)
+
+
+def assert_agree(
+    op: Function,
+    f: Function,
+    backends: Iterable[BackendSpec],
+    x: Any,
+    /,
+    *args: Any,
+    has_aux: bool = False,
+    kwargs: Keywords = None,
+    expected: Any = None,
+    rtol: float | None = None,
+) -> Report:
+    """`compare`, which raises an `AssertionError` unless the report is `ok`. The error holds it as `.report`.
+
+    >>> import anydiff as ad
+    >>> report = ad.testing.assert_agree(ad.derivative, lambda t: t**3, ["autograd"], 2.0, expected=12.0)
+    """
+    __tracebackhide__ = True
+    return insist(
+        compare(op, f, backends, x, *args, has_aux=has_aux, kwargs=kwargs, expected=expected, rtol=rtol)
+    )
+
+
+def _listed(backends: Any) -> list[Backend]:
+    alone = isinstance(backends, (str, Mapping)) or not isinstance(backends, Iterable)
+    return [registry.backend(spec) for spec in ([backends] if alone else backends)]
+
+
+def known(question: Question, expected: Any) -> Answer:
+    """The answer that the user gave, with or without `aux`."""
+    answer = Answer(question, None, "`expected`")
+    if question.has_aux and isinstance(expected, tuple) and len(expected) == 2:
+        with contextlib.suppress(MisfitError):
+            answer.tables = question.tables(expected[0])
+    try:
+        answer.tables = answer.tables or question.tables(expected)
+    except MisfitError as error:
+        answer.exception = TangentMismatchError(
+            f"`expected` does not fit the result: {error}.", "Give it as the operator returns it."
+        )
+    return answer
+
+
+def sharpened(answer: Answer) -> Answer:
+    """Differences taken again in float64, if `x` is narrower and `f` is the better for it."""
+    if answer.question.eps < 1e-10:
+        return answer
+    wide = Answer(answer.question.widened(), answer.backend, f"{answer.label} in float64").run()
+    if wide.exception or wide.has_nan():
+        return answer
+    return wide if answer.exception or _doubt(wide) <= _doubt(answer) else answer
+
+
+def _doubt(answer: Answer) -> float:
+    order = answer.question.operator.order
+    return largest((answer.tables.get(order) or answer.sketches(order)[0]).error)
+
+
+def _referee(results: Sequence[Answer]) -> Answer:
+    """Differences come first, as they use no rule and no trace."""
+
+    def rank(answer: Answer) -> tuple[bool, ...]:
+        return answer.has_nan(), not _only_evaluates(answer), not answer.estimates
+
+    best = min(results, key=rank)
+    return sharpened(best) if _only_evaluates(best) and len(results) > 1 else best
+
+
+def _only_evaluates(answer: Answer) -> bool:
+    return answer.backend is not None and not answer.backend.first_order().exact
+
+
+def _arbitrated(question: Question, results: Sequence[Answer], rtol: float | None) -> Answer | None:
+    """When results differ and none knows its own error, adaptive differences say which to believe."""
+    if any(getattr(a.backend and a.backend.first_order(), "bounds", None) for a in results):
+        return None
+    arbiter = sharpened(Answer(question, FiniteDiff()).run())
+    if arbiter.exception or arbiter.has_nan():
+        return None
+    if not (finite := [answer for answer in results if not answer.has_nan()]):
+        return arbiter
+    nearest = min(finite, key=lambda answer: np.nan_to_num(judge(answer, arbiter, rtol).error, nan=np.inf))
+    return sharpened(nearest) if _only_evaluates(nearest) else nearest
+
+
+def _verdicts(results: Sequence[Answer], referee: Answer, rtol: float | None) -> dict[Answer, Verdict]:
+    verdicts = {answer: judge(answer, referee, rtol) for answer in results}
+    # A rough referee could pass exact backends that differ among themselves.
+    exact = [a for a in results if not verdicts[a].fault and not _only_evaluates(a) and not a.estimates]
+    if len(exact) > 1 and referee not in exact and referee.backend is not None:
+        nearest = min(exact, key=lambda answer: verdicts[answer].error)
+        for answer in exact:
+            if answer is not nearest and (verdict := judge(answer, nearest, rtol)).fault:
+                verdicts[answer] = verdict
+    return verdicts

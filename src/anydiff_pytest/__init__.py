@@ -1,0 +1,71 @@
+"""anydiff's pytest plugin. Every pytest run loads it, so it imports anydiff only when a test asks."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from anydiff import Backend
+
+_CHOSEN = pytest.StashKey["list[Backend]"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("anydiff").addoption(
+        "--ad-backends",
+        metavar="SPECS",
+        help="the backends for the fixture ad_backend: names with commas between them, or a JSON list of "
+        "specs (default: all that are installed)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if (option := config.getoption("--ad-backends")) is not None:
+        config.stash[_CHOSEN] = _parse(option.strip())
+
+
+def _parse(option: str) -> list[Backend]:
+    """A backend that is named must be there: skipping its tests would pass for success."""
+    import importlib.util
+
+    import anydiff as ad
+
+    try:
+        specs = json.loads(option) if option.startswith(("[", "{")) else option.replace(",", " ").split()
+        backends = [ad.backend(spec) for spec in (specs if isinstance(specs, list) else [specs])]
+    except ValueError as error:
+        raise pytest.UsageError(f"--ad-backends: {error}") from None
+    if not backends:
+        raise pytest.UsageError("--ad-backends names no backend. Give it a list such as jax,torch.")
+    for backend in backends:
+        for part in backend.second_order():
+            if part.requires and importlib.util.find_spec(part.requires) is None:
+                raise pytest.UsageError(
+                    f"--ad-backends: {part} is not installed. Install it with: {part.install_command()}"
+                )
+    return list(dict.fromkeys(backends))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "ad_backend" not in metafunc.fixturenames:
+        return
+    for marker in metafunc.definition.iter_markers("parametrize"):
+        names = marker.args[0] if marker.args else marker.kwargs["argnames"]
+        if "ad_backend" in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return
+    import anydiff as ad
+
+    backends = metafunc.config.stash.get(_CHOSEN, None) or ad.available_backends()
+    ids = [backend.name if len(backend.to_dict()) == 1 else str(backend) for backend in backends]
+    metafunc.parametrize("ad_backend", backends, ids=ids, indirect=True)
+
+
+@pytest.fixture
+def ad_backend(request: pytest.FixtureRequest) -> Backend:
+    """Each installed anydiff backend in turn, or those that `--ad-backends` names."""
+    import anydiff as ad
+
+    return ad.backend(request.param)
