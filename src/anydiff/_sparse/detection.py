@@ -79,7 +79,7 @@ class Search:
         return found.pattern((height, total))
 
     def _worth_taking_across(self, blocks: Pattern) -> Array:
-        """The rows so full that a pass for each, in the other mode, is cheaper than the colours that they force."""
+        """The rows so full that a pass for each, in the other mode, beats the colours that they force."""
         lengths = np.diff(blocks.indptr)
         if lengths.max(initial=0) <= _CUTS:
             return np.zeros(0, int)

@@ -85,7 +85,7 @@ class Evaluation:
 
     @functools.cached_property
     def _seeded(self) -> Array:
-        """For each entry, the place in the seed that gives it: its column, or its row if its mirror is read."""
+        """For each entry, its place in the seed: its column, or its row if its mirror is read."""
         pattern, sweep = self.coloring.pattern, self.coloring.sweeps[0]
         rows = patterns.rows_of(pattern)
         return np.where(sweep.slots % max(pattern.shape[0], 1) == rows, pattern.indices, rows)

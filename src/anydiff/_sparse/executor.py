@@ -1,4 +1,4 @@
-"""Serving `jacobian` and `hessian` under `Sparse`: evaluate, check, and grow the pattern if the check fails."""
+"""`jacobian` and `hessian` under `Sparse`: evaluate, check, and grow the pattern if the check fails."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class SparseExecutor:
     def _missing(
         self, evaluation: Evaluation, point: Point, residual: check.Residual, suspects: Array
     ) -> Pattern | None:
-        """The entries that the pattern lacks. If the check failed from noise alone, it is made to allow for it."""
+        """The entries that the pattern lacks. If the check failed from noise alone, it is loosened."""
         noise = check.measure_noise(point, evaluation.mode)
         suspects = suspects[~(residual.error[suspects] <= noise.level[suspects])]
         if len(suspects):

@@ -17,7 +17,7 @@ def count(colors: Array) -> int:
 
 
 def color_columns(pattern: Pattern) -> Array:
-    """Colours such that no row has two entries of one colour. Each row keeps its colours as bits of an int."""
+    """Colours such that no row has two entries of one colour. A row keeps its colours as an int's bits."""
     columns = pattern.tocsc()
     indices, used, colors = columns.indices.tolist(), [0] * pattern.shape[0], []
     for start, end in itertools.pairwise(columns.indptr.tolist()):

@@ -61,7 +61,7 @@ class _Matrix:
         self.form = _form(self._seeds["forward"], self._seeds["reverse"], f.real)
 
     def times(self, mode: Mode, seeds: Array, insist: bool) -> Array | None:
-        """A row for each row of `seeds`. `None` if `mode` would have to be made from the other, unless `insist`."""
+        """A row for each seed. `None` if `mode` would have to be made from the other, unless `insist`."""
         backend, count = self._backend, seeds.shape[0]
         tries = [mode]
         if self._order == 2:  # The matrix is symmetric, so either mode serves.

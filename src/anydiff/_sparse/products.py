@@ -54,7 +54,7 @@ def executor_for(request: Request, kernel: Any, *, seeded: bool, quiet: bool) ->
 
 
 class _Uncompiled:
-    """For the many runs of one call that is not prepared. Only the first finds out how to run the function."""
+    """For the many runs of one call that is not prepared. Only the first finds out how to run `f`."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -84,7 +84,7 @@ def refuse_transformed(arrays: Sequence[Array]) -> None:
     if any(framework_of(a).is_live(a) for a in arrays):
         raise UntraceableError(
             "The sparse derivative of `<f>` is a SciPy matrix, which cannot be traced or differentiated.",
-            "Inside another operator or a transformation such as `jax.jit`, use the backend without `Sparse`.",
+            "Inside another operator, or under `jax.jit` and the like, use the backend without `Sparse`.",
         )
 
 
@@ -175,7 +175,7 @@ class Point:
         self._replay = next(filter(None, (kind.replay() for kind in derivative.frameworks)), None)
         self._has_run = False
         self.scale: Array | None = None
-        """A difference moves all of a seed's entries at once, so each is made as large as its own part of `x`."""
+        """A difference moves all of a seed's entries at once, so each is as large as its part of `x`."""
         if derivative.scales:
             layout, arrays = read_input(call.x)
             self.scale = np.fmax(abs(flat(arrays[: layout.active])), 1)
