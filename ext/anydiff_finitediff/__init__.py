@@ -2,5 +2,6 @@
 
 from anydiff_finitediff._backend import FiniteDiff
 from anydiff_finitediff._complex_step import ComplexStep
+from anydiff_finitediff._estimates import AccuracyWarning
 
-__all__ = ["ComplexStep", "FiniteDiff"]
+__all__ = ["AccuracyWarning", "ComplexStep", "FiniteDiff"]

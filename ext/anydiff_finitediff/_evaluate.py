@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,11 +17,11 @@ from anydiff_finitediff._site import Site
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-_BLOCK = 2**14
+_BLOCK = 15_000
 """Points are built this many entries at a time, to stay in the cache."""
 
 
-def marks_an_edge(error: Exception) -> bool:
+def _marks_an_edge(error: Exception) -> bool:
     """Whether `error` is of a kind that functions raise outside their domain."""
     kinds = (ValueError, ArithmeticError, RuntimeWarning)
     return isinstance(error, kinds) or type(error).__name__.endswith("LinAlgError")
@@ -71,53 +71,50 @@ class Evaluator:
         if self._bar is not None:
             self._bar.total += len(t)
             self._bar.refresh()
-        results: list[Arrays] = [site.ys] * len(t)
+        # Real outputs are gathered in float64 at once, so that a lone one needs no further copy.
+        wide = [complex if dtype.kind == "c" else float for dtype in site.outputs.dtypes]
+        results = [
+            np.empty((len(t), *shape), dtype) for shape, dtype in zip(site.outputs.shapes, wide, strict=True)
+        ]
+        lone = results[0] if len(results) == 1 else None
         failures: collections.Counter[int] = collections.Counter()
         outcomes = self._remote.map(points()) if self._remote else self._serial(points())
         with _estimates.probing(), contextlib.closing(outcomes):
             for index, outcome in outcomes:
-                if not isinstance(outcome, Exception):
-                    results[index] = outcome
-                else:
+                if isinstance(outcome, Exception):
                     line = which[index]
                     failures[line] += 1
-                    edge = marks_an_edge(outcome) and failures[line] < patience
+                    edge = _marks_an_edge(outcome) and failures[line] < patience
                     if not (edge or (gamble is not None and gamble[index])):
                         outcome.add_note(
                             f"Raised while FiniteDiff moved {lines.name(line)} by {t[index]:.3g}."
                         )
                         raise outcome
-                    results[index] = [np.full_like(y, np.nan) for y in site.ys]
+                    outcome = [y * np.nan for y in site.ys]
+                if lone is not None and outcome[0].dtype == lone.dtype:
+                    lone[index] = outcome[0]
+                else:
+                    _store(results, index, outcome)
                 if self._bar is not None:
                     self._bar.update()
-        return reached, self._stack(results)
+        return reached, site.outputs.pack(results, len(t))
 
     def _serial(self, points: Iterable[Arrays]) -> Generator[tuple[int, Arrays | Exception]]:
-        f = self._site.f
-        for index, xs in enumerate(points):
-            try:
-                outcome: Arrays | Exception = f(xs)
-            except Exception as error:
-                outcome = error
-            yield index, outcome
+        # The core has a quicker form of f for calls in a row, whose results are copied at once.
+        series = getattr(self._site.f, "series", None)
+        with series() if series else contextlib.nullcontext(self._site.f) as f:
+            for index, xs in enumerate(points):
+                try:
+                    outcome: Arrays | Exception = f(xs)
+                except Exception as error:
+                    outcome = error
+                yield index, outcome
 
-    def _stack(self, results: Sequence[Arrays]) -> Array:
-        outputs = self._site.outputs
-        if not results:
-            return np.zeros((0, outputs.size))
-        try:
-            batch = [np.array(leaf) for leaf in zip(*results, strict=True)]
-        except ValueError:
-            batch = []
-        if [a.shape[1:] for a in batch] != outputs.shapes:
-            raise errors.UnsupportedOutputError(
-                "The shape of what `<f>` returns changes near x, so its values cannot be differenced.",
-                "Return arrays whose shapes do not depend on the values in x.",
-            )
-        for index, a in enumerate(batch):
-            if a.dtype.kind == "c" and outputs.dtypes[index].kind != "c":
-                batch[index] = np.where(a.imag == 0, a.real, np.nan)  # Such as a root of a negative number.
-        return outputs.pack(batch, len(results))
+
+def _store(results: Arrays, index: int, ys: Arrays) -> None:
+    for result, y in zip(results, ys, strict=True):
+        strayed = y.dtype.kind == "c" and result.dtype.kind != "c"  # Such as the root of a negative number.
+        result[index] = np.where(y.imag == 0, y.real, np.nan) if strayed else y
 
 
 def _progress_bar() -> Any:

@@ -54,7 +54,7 @@ def candidates(t: Array, secants: Array, rounding: Array, order: int) -> Candida
             error = misfit + rounding[:-width] * gain
             better = error < least[:-width]
             for kept, new in zip((least, *best), (error, value, slope, misfit, gain), strict=True):
-                np.copyto(kept[:-width], new, where=better)
+                np.putmask(kept[:-width], better, new)
     return best
 
 
@@ -62,7 +62,7 @@ def noise(runs: Candidates, rounding: Array) -> Array:
     """The noise in `f` that each run has to reckon with: what any run nearer to `x` has shown."""
     shown = np.where(np.isfinite(runs.misfit), runs.misfit / runs.gain, 0)
     total = rounding.copy()
-    total[1:] += 2 * np.maximum.accumulate(shown)[:-1]
+    total[1:] += 2 * _running(np.maximum, shown)[:-1]
     return total
 
 
@@ -71,5 +71,12 @@ def overruled(value: Array, error: Array) -> Array:
 
     A wide run can look perfect while it steps over a narrow feature or in time with an oscillation.
     """
-    low, high = np.fmax.accumulate(value - _VETO * error), np.fmin.accumulate(value + _VETO * error)
+    low, high = _running(np.fmax, value - _VETO * error), _running(np.fmin, value + _VETO * error)
     return np.fmax(np.fmax(low - value, value - high), 0)
+
+
+def _running(extreme: np.ufunc, rows: Array) -> Array:
+    """`extreme.accumulate(rows)` in place, which for long rows is several times as fast."""
+    for row in range(1, len(rows)):
+        extreme(rows[row - 1], rows[row], out=rows[row])
+    return rows

@@ -34,7 +34,7 @@ def differentiate(evaluate: Evaluator, lines: Lines, h: Array, central: bool, or
         np.where(forward, 1, -1) * np.minimum(h, np.where(forward, lines.ahead, lines.behind) / nodes),
     )
 
-    def slopes(which: Array, *multiples: Array) -> tuple[Array, Array]:
+    def sample(which: Array, *multiples: Array) -> tuple[Array, Array]:
         wanted = np.concatenate([h[which] * multiple for multiple in multiples])
         t, values = evaluate(lines, np.tile(which, len(multiples)), wanted)
         for line in np.tile(which, len(multiples))[t == 0][:1]:
@@ -42,22 +42,26 @@ def differentiate(evaluate: Evaluator, lines: Lines, h: Array, central: bool, or
                 f"A step of {abs(h[line]):.3g} is lost in the rounding of {lines.name(line)}.",
                 "Leave `step` out, or make it larger: it is absolute, not relative to x.",
             )
-        values -= y
-        values /= t[:, None]
         return t.reshape(len(multiples), -1, 1), values.reshape(len(multiples), len(which), y.size)
 
+    def secant(t: Array, values: Array) -> Array:
+        values -= y
+        values /= t
+        return values
+
     if nodes == 1:
-        return slopes(np.arange(count), 1)[1][0]
-    (a, b), (at_a, at_b) = slopes(np.arange(count), 1, np.where(both, -1, 2))
-    half = at_b
-    half -= at_a
-    half /= b - a
-    if order == 1:
-        half *= a
-        at_a -= half
+        return secant(*sample(np.arange(count), 1))[0]
+    (a, b), (at_a, at_b) = sample(np.arange(count), 1, np.where(both, -1, 2))
+    if order == 1 and both.all():
+        at_a -= at_b
+        at_a /= a - b
         return at_a
+    at_a = secant(a, at_a)
+    half = (secant(b, at_b) - at_a) / (b - a)
+    if order == 1:
+        return at_a - a * half
     if nodes == 3 and len(sided := np.flatnonzero(~both)):
-        (c,), (at_c,) = slopes(sided, 3)
+        (c,), (at_c,) = sample(sided, 3)
         a, b = a[sided], b[sided]
-        half[sided] -= (a + b) * ((at_c - at_a[sided]) / (c - a) - half[sided]) / (c - b)
+        half[sided] -= (a + b) * ((secant(c, at_c) - at_a[sided]) / (c - a) - half[sided]) / (c - b)
     return 2 * half

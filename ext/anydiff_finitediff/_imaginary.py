@@ -8,10 +8,11 @@ from anydiff.extend import Array, Arrays, Coordinates, Flat, errors
 from anydiff_finitediff import _adaptive, _estimates
 from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._ladder import ladder
-from anydiff_finitediff._lines import Lines, Split, sizes, split
+from anydiff_finitediff._lines import Lines, sizes, split
 from anydiff_finitediff._site import Site
 
 _ADVICE = "Use FiniteDiff() or an exact backend."
+_GROUP = 16
 
 
 class ImaginarySteps:
@@ -71,35 +72,45 @@ class ImaginarySteps:
             ) from error
 
     def _verify(self, lines: Lines, values: Array) -> None:
-        """Compare one random mixture of the lines with real differences; if it fails, find a line to blame."""
-        site = self.site
-        if not len(lines):
-            return
+        """Check random mixtures of the lines; only if one fails, or is in doubt, check the lines one by one."""
+        everything, own = np.arange(len(lines)), lines.least(sizes(self.site, lines.places))
         weights = np.random.default_rng(0).uniform(0.5, 1, len(lines))
-        weights *= lines.least(sizes(site, lines.places))
-        chosen = np.arange(len(lines))
-        if self._agrees(lines, values, weights, chosen):
+        # Weighed by its size, a tiny entry would go unnoticed; unweighed, it might drown the others.
+        scales = [own, lines.wide] if len(lines) > 1 and (own < 1e-3 * lines.wide).any() else [own]
+        if len(lines) > 1 and all(self._mixture_holds(lines, values, weights * scale) for scale in scales):
             return
-        while len(chosen) > 1:
-            first, second = np.array_split(chosen, 2)
-            chosen = second if self._agrees(lines, values, weights, first) else first
-        raise errors.UntraceableError(
-            f"The complex step in {lines.name(chosen[0])} disagrees with real differences, so `<f>` drops the "
-            "imaginary part or is not analytic. The usual causes are abs, real, conj, norm and casts to float.",
-            _ADVICE,
+        for start in everything[::_GROUP]:
+            chosen = everything[start : start + _GROUP]
+            found, claimed = self._differences(lines.take(chosen)), values[chosen]
+            wrong = self._differ(claimed, abs(claimed), found.value, found.error, lines.wide[chosen, None])
+            # Noise or a large constant can spoil real differences alone. A kink spoils both.
+            drowned = found.error * own[chosen, None] < 1e4 * self.site.y_eps * abs(self.site.y)
+            wrong |= found.poor & ~drowned & ~(found.error < 0.1 * abs(claimed))
+            for line in chosen[wrong.any(axis=1)][:1]:
+                raise errors.UntraceableError(
+                    f"The complex step in {lines.name(line)} disagrees with real differences, so `<f>` drops "
+                    "the imaginary part or is not analytic. "
+                    "The usual causes are abs, real, conj, norm and casts to float.",
+                    _ADVICE,
+                )
+
+    def _mixture_holds(self, lines: Lines, values: Array, weights: Array) -> bool:
+        direction = np.bincount(
+            lines.places, lines.weights * np.repeat(weights, lines.counts), self.site.x.size
+        )
+        parts = split(self.site, direction[None], by_size=True)
+        found = self._differences(parts.lines)
+        real, error = parts.combine(found.value, 1), parts.combine(found.error, 1, signed=False)
+        return not (
+            found.poor.any() or self._differ(weights @ values, weights @ abs(values), real, error, 1).any()
         )
 
-    def _agrees(self, lines: Lines, values: Array, weights: Array, chosen: Array) -> bool:
+    def _differences(self, lines: Lines) -> _adaptive.Estimates:
+        return _adaptive.differentiate(Evaluator(self.site), lines, ladder(lines, None), 1)
+
+    def _differ(self, claimed: Array, size: Array, real: Array, error: Array, length: Array) -> Array:
         site = self.site
-        rows, members = lines.members(chosen)
-        direction = np.bincount(
-            lines.places[members], lines.weights[members] * weights[chosen][rows], site.x.size
-        )
-        parts: Split = split(site, direction[None], by_size=True)
-        found = _adaptive.differentiate(Evaluator(site), parts.lines, ladder(parts.lines, None), 1)
-        real, error = parts.combine(found.value, 1)[0], parts.combine(found.error, 1, signed=False)[0]
-        terms = weights[chosen, None] * values[chosen]
-        tolerance = 30 * error + lines.eps.max() ** 0.6 * abs(terms).sum(axis=0)
+        eps = max(site.eps, site.x_eps.max(initial=0))
         # Terms that cancel inside f leave rounding that neither method can see.
-        tolerance += 100 * lines.eps.max() * (abs(site.y) + (real == 0))
-        return not (abs(terms.sum(axis=0) - real) > tolerance).any()
+        hidden = 100 * eps * (abs(site.y) + (abs(real) <= error)) / length
+        return abs(claimed - real) > 10 * error + eps**0.6 * size + hidden

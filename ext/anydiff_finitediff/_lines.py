@@ -38,9 +38,15 @@ class Lines:
 
     def members(self, which: Array) -> tuple[Array, Array]:
         """For every entry of the lines `which`: the index into `which`, and the index into `places`."""
+        if len(self.places) == len(self):
+            return np.arange(len(which)), which
         counts = self.counts[which]
         rows = np.repeat(np.arange(len(which)), counts)
         return rows, np.arange(len(rows)) + (self.starts[which] - np.cumsum(counts) + counts)[rows]
+
+    def take(self, which: Array) -> Lines:
+        members, counts = self.members(which)[1], self.counts[which]
+        return Lines(self.site, np.cumsum(counts) - counts, self.places[members], self.weights[members])
 
     def points(self, which: Array, t: Array) -> tuple[list[Array], Array]:
         """A batch of inputs, and `t` as it is after rounding wherever only one entry moves."""
@@ -48,8 +54,9 @@ class Lines:
         rows, members = self.members(which)
         places = self.places[members]
         moved = site.x[places] + t[rows] * self.weights[members]
-        matrix = np.tile(site.x, (len(which), 1))
-        matrix[rows, places] = np.clip(moved, site.lower[places], site.upper[places])
+        matrix = np.empty((len(which), site.x.size))
+        matrix[:] = site.x
+        matrix[rows, places] = moved.clip(site.lower[places], site.upper[places]) if site.bounded else moved
         batch = site.inputs.unpack(matrix)
         first = self.starts[which]
         reached = site.inputs.pack(batch, len(which))[np.arange(len(which)), self.places[first]]

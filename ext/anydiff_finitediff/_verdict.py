@@ -64,7 +64,7 @@ class _Samples:
         self._columns = np.arange(t.shape[1])
 
     def at(self, array: Array, row: Array) -> Array:
-        return array[np.minimum(row, len(array) - 1), self._columns]
+        return array.take(np.minimum(row, len(array) - 1) * len(row) + self._columns)
 
     def quotient(self, row: Array, slope: Array) -> Array:
         """The size of the plain difference quotient: a scale for errors where the derivative is zero."""
@@ -118,6 +118,9 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     poor = ~(error <= ladder.eps ** POOR[order] * np.fmax(scale, far))
     target = ladder.eps ** _TARGET[order] * np.fmax(scale, 1e-3 * far)
 
+    # Little is won by refining an error that is modest, and small beside the value of f as well.
+    modest = ladder.eps ** _WORTH_A_LEAP[order] * scale
+    target = np.fmax(target, np.minimum(modest, ladder.eps**0.75 * abs(columns.y) / ladder.size**order))
     wanting = (wish == SATISFIED) & ~(error <= target) & ~(flat & (row == fine))
     if wanting.any():
         wish = np.where(wanting, _refinement(samples, columns, row), wish)
