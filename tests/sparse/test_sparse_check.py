@@ -1,0 +1,209 @@
+"""A sparse result is never silently wrong: the pattern grows, or a given one is refused."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, sparse
+from sparse_cases import (
+    ALL,
+    DIFFERENCES,
+    EXACT,
+    Counted,
+    accuracy,
+    assert_matches,
+    chain,
+    chain_jacobian,
+    point,
+    rosenbrock,
+)
+
+import anydiff as ad
+
+KINKED = [*EXACT, *DIFFERENCES]
+
+
+def hinge(x):
+    xp = ad.namespace(x)
+    return xp.stack([x[0] + xp.maximum(x[1], 0 * x[1]) ** 2, 3 * x[1]])
+
+
+@pytest.mark.parametrize("backend", [*KINKED, ad.Torch(mode="reverse")], ids=str)
+def test_an_inactive_maximum_joins_the_pattern_and_stays(backend):
+    off, on = np.array([1.0, -1.0]), np.array([1.0, 2.0])
+    jacobian = ad.prepare(ad.jacobian, hinge, ad.Sparse(backend), off)
+    assert jacobian.pattern.nnz == 2
+    assert_matches(jacobian(on), [[1.0, 4], [0, 3]], accuracy(backend))
+    assert_matches(jacobian(off), [[1.0, 0], [0, 3]], accuracy(backend))
+    assert jacobian(off).indices.tolist() == jacobian(on).indices.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("backend", [ad.Jax(compile=False), *ALL[1:]], ids=str)
+def test_a_branch_not_taken_joins_the_pattern(backend):
+    def f(x):
+        return x[1:] ** 2 if x[0].real > 0 else x[:-1] ** 2
+
+    x = point(40)
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(backend), x)
+    assert_matches(jacobian(-x), np.diag(-2 * x)[:-1], accuracy(backend))
+    assert jacobian.pattern.nnz == 2 * 39
+
+
+@pytest.mark.parametrize("backend", ALL, ids=str)
+def test_an_argument_that_was_zero_makes_the_hessian_grow(backend):
+    x = point(6)
+    hessian = ad.prepare(ad.hessian, lambda x, k: (x**3).sum() + k * x[1] * x[4], ad.Sparse(backend), x, 0.0)
+    expected = np.diag(6 * x)
+    expected[1, 4] = expected[4, 1] = 2
+    assert_matches(hessian(x, 2.0), expected, accuracy(backend, 2))
+
+
+@pytest.mark.parametrize(
+    ("backend", "size"), [*((b, 1e-11) for b in EXACT), (ad.FiniteDiff(), 1e-6)], ids=str
+)
+def test_a_tiny_new_entry_is_noticed(backend, size):
+    x = point(40)
+    jacobian = ad.prepare(ad.jacobian, lambda x, k: x[1:] ** 2 + k * x[:-1], ad.Sparse(backend), x, 0.0)
+    np.testing.assert_allclose(jacobian(x, size).diagonal(), size, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", EXACT, ids=str)
+def test_a_new_entry_in_a_dense_row_is_noticed(backend):
+    x, weights = point(60), np.r_[np.ones(59), 0]
+    jacobian = ad.prepare(
+        ad.jacobian, lambda x, w: ((w * x).sum(), x[0] * x[1:]), ad.Sparse(backend), x, weights
+    )
+    assert jacobian(x, np.ones(60)).toarray()[0].tolist() == [1] * 60
+
+
+@pytest.mark.parametrize("backend", [*EXACT, ad.FiniteDiff()], ids=str)
+def test_an_argument_may_change_the_size_of_the_output(backend):
+    x = point(8)
+    jacobian = ad.prepare(ad.jacobian, lambda x, n: x[:n] ** 2, ad.Sparse(backend), x, 3)
+    assert_matches(jacobian(x, 5), np.diag(2 * x)[:5], accuracy(backend))
+
+
+@pytest.mark.parametrize("backend", [*ALL, ad.Autograd(mode="reverse")], ids=str)
+def test_a_given_pattern_is_the_structure_and_a_gap_names_its_row(backend):
+    x = point(50)
+    wider = sparse.lil_array(chain_jacobian(x))
+    wider[0, 40] = 1
+    got = ad.jacobian(chain, ad.Sparse(backend, wider), x)
+    assert_matches(got, chain_jacobian(x), accuracy(backend))
+    assert got.nnz == wider.nnz
+    wider[17, 19] = 0
+    with pytest.raises(ad.BackendConfigError, match=r"`chain`: row 17, column 19 \(x\[19\]\)"):
+        ad.jacobian(chain, ad.Sparse(backend, wider), x)
+
+
+@pytest.mark.parametrize("backend", KINKED, ids=str)
+def test_a_given_pattern_is_refused_when_its_gap_first_matters(backend):
+    jacobian = ad.prepare(ad.jacobian, hinge, ad.Sparse(backend, np.eye(2)), np.array([1.0, -1.0]))
+    with pytest.raises(ad.BackendConfigError, match="row 0, column 1"):
+        jacobian(np.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("backend", ALL, ids=str)
+def test_one_triangle_serves_as_a_hessian_pattern_but_a_diagonal_does_not(backend):
+    x = point(5)
+    expected = optimize.rosen_hess(x)
+    got = ad.hessian(rosenbrock, ad.Sparse(backend, np.triu(expected)), x)
+    assert_matches(got, expected, accuracy(backend, 2))
+    with pytest.raises(ad.BackendConfigError, match="row 0, column 1"):
+        ad.hessian(rosenbrock, ad.Sparse(backend, np.eye(5)), x)
+
+
+@pytest.mark.parametrize("backend", [ad.Torch(), ad.Autograd(), *DIFFERENCES], ids=str)
+def test_rounding_that_reaches_every_row_is_not_blamed_on_a_given_pattern(backend):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 40)))[0]
+
+    def f(x):
+        return rotation.T @ (rotation @ (100 + x**2))
+
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(backend, np.eye(40)), point(40))
+    for seed in range(5):
+        assert_matches(jacobian(point(40, seed)), np.diag(2 * point(40, seed)), accuracy(backend))
+
+
+@pytest.mark.parametrize(("method", "each"), [("central", 2), ("forward", 1)])
+def test_a_difference_takes_the_colours_and_the_check_and_no_more(method, each):
+    f = Counted(chain)
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(ad.FiniteDiff(method)), point(300))
+    f.runs = 0
+    for seed in range(10):
+        jacobian(point(300, seed))
+    assert f.runs == 10 * (1 + each * (3 + 1))
+
+
+def test_a_kink_does_not_blunt_the_check():
+    def f(x, k):
+        return np.maximum(x[:1], x[1:2]) + k * x[2:]
+
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(ad.FiniteDiff("forward")), np.ones(3), 0.0)
+    assert_matches(jacobian(np.array([2.0, 1, 1]), 1e-3), [[1, 0, 1e-3]], 1e-6)
+
+
+@pytest.mark.parametrize("backend", [ad.Torch(), ad.Autograd()], ids=str)
+def test_a_function_that_refuses_other_points_still_works(backend):
+    def f(x):
+        if x[0] != 1:
+            raise ValueError("not normalised")
+        return chain(x)
+
+    x = np.r_[1, point(39)]
+    assert_matches(ad.jacobian(f, ad.Sparse(backend), x), chain_jacobian(x))
+
+
+def test_bounds_hold_during_detection():
+    seen = []
+
+    def f(x):
+        seen.append(x.min())
+        return chain(x)
+
+    got = ad.jacobian(f, ad.Sparse(ad.FiniteDiff(bounds=(1, None))), np.ones(40))
+    assert_matches(got, chain_jacobian(np.ones(40)), 1e-9)
+    assert min(seen) == 1
+
+
+@pytest.mark.parametrize("backend", [ad.Jax(), ad.Torch()], ids=str)
+def test_infinity_and_nan_stay_in_their_own_rows(backend):
+    x = point(40)
+    jacobian = ad.prepare(ad.jacobian, lambda x: x**0.5, ad.Sparse(backend), x)
+    x[3], x[7] = 0, np.nan
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(jacobian(x).toarray(), np.diag(0.5 / x**0.5), rtol=1e-14)
+    assert jacobian.pattern.nnz == 40
+
+
+def test_every_run_of_one_call_sees_the_same_random_numbers():
+    def f(x):
+        return torch.nn.functional.dropout(x**2, 0.5)
+
+    x = torch.tensor(point(60))
+    jacobian = ad.prepare(ad.value_and_jacobian, f, ad.Sparse(ad.Torch()), x)
+    (first, _), (y, got) = jacobian(x), jacobian(x)
+    assert_matches(got, np.diag(2 * y / x))
+    assert not torch.equal(first, y)
+
+
+@pytest.mark.parametrize("backend", [ad.Torch(), ad.Autograd()], ids=str)
+def test_threads_grow_one_pattern_together(backend):
+    x = point(16)
+    jacobian = ad.prepare(ad.jacobian, lambda x, w: x**2 + w * x[0], ad.Sparse(backend), x, np.zeros(16))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda w: jacobian(x, w), np.eye(16)))
+    for w, got in zip(np.eye(16), results, strict=True):
+        assert_matches(got, np.diag(2 * x) + np.outer(w, np.eye(16)[0]))
+    assert jacobian.pattern.nnz == 31
+
+
+@pytest.mark.parametrize("backend", EXACT, ids=str)
+def test_editing_a_result_or_the_pattern_changes_no_later_result(backend):
+    x = point(10)
+    jacobian = ad.prepare(ad.jacobian, chain, ad.Sparse(backend), x)
+    for matrix in (jacobian(x), jacobian.pattern):
+        matrix.data[::2] = 0
+        matrix.eliminate_zeros()
+    assert_matches(jacobian(x), chain_jacobian(x))
