@@ -9,7 +9,7 @@ from autograd.builtins import DictBox, SequenceBox
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval
 
-from anydiff.extend import Array, Arrays, Backend, Framework, Rule, Runner
+from anydiff.extend import Array, Arrays, Backend, Framework, Rule, Runner, Spec
 from anydiff_autograd import _transforms
 from anydiff_autograd._backend import Autograd
 from anydiff_autograd._namespace import namespace
@@ -18,6 +18,7 @@ from anydiff_autograd._runner import make_runner
 
 class AutogradFramework(Framework):
     name = "autograd"
+    traces_numpy = True
     transforms = _transforms
 
     def owns(self, cls: type) -> bool:
@@ -30,6 +31,10 @@ class AutogradFramework(Framework):
         from anydiff_autograd._special import special
 
         return special
+
+    def spec(self, a: Array) -> Spec:
+        value = a._value if type(a) is ArrayBox else a
+        return super().spec(value if isinstance(value, (np.ndarray, np.generic)) else self.concrete(value))
 
     def export(self, a: Array) -> Array:
         return self.concrete(a)

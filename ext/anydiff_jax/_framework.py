@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -52,7 +53,7 @@ class JaxFramework(Framework):
 
     def export(self, a: Array) -> Array:
         value = self.concrete(a)
-        if value is None or next(iter(value.devices())).platform == "cpu":
+        if value is None or _cpu_only() or next(iter(value.devices())).platform == "cpu":
             return np.asarray(a if value is None else value)
         return value
 
@@ -66,6 +67,12 @@ class JaxFramework(Framework):
         with self.scope(str(a.dtype).rpartition(".")[2] in _WIDE):
             # Always a copy: JAX takes it that its arrays never change, and computes after the call returns.
             return jnp.array(a if isinstance(a, (np.ndarray, np.generic)) else jnp.from_dlpack(a))
+
+    def fetch(self, a: Array) -> Array:
+        if isinstance(a, core.Tracer):
+            return a
+        result = np.array(a)
+        return result if result.ndim else result[()]
 
     def copy(self, a: Array) -> Array:
         return a if isinstance(a, core.Tracer) else jnp.array(a)
@@ -139,6 +146,9 @@ class JaxFramework(Framework):
     def runner(self, check_cuts: bool) -> Runner:
         return make_runner(check_cuts)
 
+    def calls_back(self) -> bool:
+        return _callback.in_use
+
     def wait(self, results: Arrays) -> None:
         if _callback.in_use:
             for a in results:
@@ -154,6 +164,11 @@ class JaxFramework(Framework):
 
     def lacks_mode(self, error: Exception) -> bool:
         return _says(error, _NO_MODE)
+
+
+@functools.cache
+def _cpu_only() -> bool:
+    return bool(jax.default_backend() == "cpu")
 
 
 def _says(error: Exception, phrases: Sequence[str]) -> bool:

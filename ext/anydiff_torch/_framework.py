@@ -61,6 +61,11 @@ class TorchFramework(Framework):
         return a.device if isinstance(a, torch.Tensor) and not a.is_cpu else None
 
     def export(self, a: Array) -> Array:
+        if a.dtype is torch.bfloat16:
+            raise errors.UnsupportedInputError(
+                "A bfloat16 tensor cannot leave torch, since NumPy has no such type.",
+                "Use the backend Torch(), or convert the tensor with `.float()`.",
+            )
         with _unseen():
             for watch in state.watches:
                 watch.see(a)

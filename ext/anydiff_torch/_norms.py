@@ -13,8 +13,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 
-def is_fused(node: Any) -> bool:
-    return any(name in type(node).__name__ for name in ("BatchNorm", "LayerNorm", "FusedRmsNorm"))
+def is_fused(node: type) -> bool:
+    return any(name in node.__name__ for name in ("BatchNorm", "LayerNorm", "FusedRmsNorm"))
 
 
 def _normalised(x: Any, axes: list[int], eps: float) -> Any:

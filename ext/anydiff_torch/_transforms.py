@@ -10,6 +10,8 @@ import threading
 from typing import Any
 
 import torch
+from torch._C import _functorch
+from torch._functorch.predispatch import lazy_load_decompositions
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
@@ -112,8 +114,9 @@ class _Tape:
             state.transposing = outer
         return [torch.zeros(()) if dx is None else dx for dx in dxs]
 
-    def nodes(self) -> list[Any]:
-        return list(nodes(self._outputs, self._xs))
+    def kinds(self) -> set[type]:
+        """The types of its nodes."""
+        return set(map(type, nodes(self._outputs, self._xs)))
 
 
 def _refuse(dxs: Arrays) -> Arrays:
@@ -125,14 +128,16 @@ def _refuse(dxs: Arrays) -> Arrays:
 def _for_pushing(f: Flat, xs: Arrays) -> tuple[_Tape, Flat | None]:
     """A tape, and its pushforward unless torch's own forward mode must be asked."""
     tape = _Tape(f, xs)
-    graph = tape.nodes()
+    graph = tape.kinds()
     if tape.keep and any(map(_norms.is_fused, graph)):
         with _norms.SpeltOut():
             tape = _Tape(f, xs)
-        graph = tape.nodes()
+        graph = tape.kinds()
         if any(map(_norms.is_fused, graph)):
             return tape, _refuse
-    foreign = any(isinstance(n, BackwardCFunction) and "AnydiffRule" not in type(n).__name__ for n in graph)
+    foreign = any(
+        issubclass(kind, BackwardCFunction) and "AnydiffRule" not in kind.__name__ for kind in graph
+    )
     return tape, None if foreign else tape.push
 
 
@@ -169,18 +174,15 @@ def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def vmap(f: Flat, batch: Arrays) -> Arrays:
-    """`torch.func.vmap`, with `None` allowed among the inputs and the results."""
-    given = [i for i, a in enumerate(batch) if a is not None]
-    present: list[bool] = []
-
-    def one(*arrays: Array) -> tuple[Array, ...]:
-        remaining = iter(arrays)
-        results = f([None if a is None else next(remaining) for a in batch])
-        present.extend([result is not None for result in results])
-        return (*[result for result in results if result is not None], *([] if any(present) else arrays[:1]))
-
-    results = iter(torch.func.vmap(one, randomness="same")(*[batch[i] for i in given]))
-    return [next(results) if found else None for found in present]
+    """`torch.func.vmap` on flat lists, in which `None` is allowed."""
+    size = next(a for a in batch if a is not None).shape[0]
+    lazy_load_decompositions()
+    level = _functorch._vmap_increment_nesting(size, "same")
+    try:
+        results = f([None if a is None else _functorch._add_batch_dim(a, 0, level) for a in batch])
+        return [None if a is None else _functorch._remove_batch_dim(a, level, size, 0) for a in results]
+    finally:
+        _functorch._vmap_decrement_nesting()
 
 
 def try_map(f: Flat, batch: Arrays) -> Arrays | None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
 from anydiff._framework import NUMPY, Arrays, Framework
-from anydiff._operators import gradient, request_for, serve
+from anydiff._operators import pushforward, request_for, serve
 from anydiff._plan import Executor, Request
 from anydiff._prepare import Plans
 from anydiff._registry import available_backends, backend, framework_for, loaded_frameworks
@@ -44,20 +44,17 @@ class Auto(Backend):
         return _Chooser(request)
 
     def _choose(self, f: Callable[..., Any], template: Template, arrays: Arrays) -> Backend:
-        """The first backend that can take a pullback of `f` at the values of `arrays`."""
+        """The first backend that can take a pushforward of `f` at the values of `arrays`."""
         if any(map(is_abstract, arrays)):
             raise UntraceableError(
                 "Auto() cannot try backends on `<f>` under compilation, where it has no values.",
                 "Name the backend that differentiates it.",
             )
-        (x, *args), kwargs = template.bind([value_of(a) for a in arrays])
-
-        def total(*args: Any, **kwargs: Any) -> Any:
-            return sum(abs(a).sum() for a in tree.flatten(f(*args, **kwargs))[0] if owner(a))
-
-        total.__wrapped__ = f  # type: ignore[attr-defined]
+        values = [value_of(a) for a in arrays]
+        (x, *args), kwargs = template.bind(values)
+        seeded = (template.x.tangent(values), *args)
         return _first(
-            f, (x, args, kwargs), lambda b: serve(request_for(gradient, total, b), x, args, kwargs)
+            f, (x, args, kwargs), lambda b: serve(request_for(pushforward, f, b), x, seeded, kwargs)
         )[0]
 
 

@@ -65,6 +65,8 @@ class Framework:
     """Whether its arrays can be written to."""
     jit_takes_numpy = False
     """Whether the functions that `Backend.jit` returns accept NumPy arrays."""
+    traces_numpy = False
+    """Whether its plain arrays are NumPy's own."""
     fingerprint: Callable[[Array], Hashable] = operator.attrgetter("shape", "dtype")
     """A cheap value that differs whenever an array's shape, dtype or device does."""
 
@@ -105,6 +107,12 @@ class Framework:
         if not isinstance(a, (np.ndarray, np.generic)):
             a, copy = np.from_dlpack(a, device="cpu"), True  # Such a view may be read-only.
         return a[()] if a.ndim == 0 else a.copy() if copy else a
+
+    def fetch(self, a: Array) -> Array:
+        """A NumPy copy of `a`, or `a` itself if it is live."""
+        if self is NUMPY:
+            return a[()] if a.ndim == 0 else a.copy()
+        return a if self.is_live(a) else NUMPY.adopt(self.export(a), copy=True)
 
     def copy(self, a: Array) -> Array:
         return a[()] if a.ndim == 0 else a.copy()
@@ -201,6 +209,10 @@ class Framework:
     def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """`f`, hidden from a compiler that traces Python bytecode."""
         return f
+
+    def calls_back(self) -> bool:
+        """Whether any compiled code calls a wrapped function, which is when `wait` is needed."""
+        return False
 
     def wait(self, results: Arrays) -> None:
         """Raise, as itself, any exception that a wrapped function met while `results` were computed."""

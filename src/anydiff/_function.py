@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
-from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
+from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework, Runner
 from anydiff._registry import framework_for, loaded_frameworks
 from anydiff._values.arrays import convert, framework_of, owner, value_of
 from anydiff.errors import UntraceableError
@@ -21,12 +21,13 @@ class Traced:
     """A function that an exact backend sees into: natively, or else through the NumPy front end."""
 
     def __init__(self, f: Callable[..., Any], backend: Backend) -> None:
-        self._f = self._form = f
+        self._f = self.form = f
         self._framework = framework_for(backend)
-        self._runner = self._framework.runner(getattr(backend, "check_cuts", True))
+        self.direct = self._framework.runner(getattr(backend, "check_cuts", True))
+        """Runs the `form` that has worked so far, and diagnoses nothing."""
 
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        form = self._form
+        form = self.form
         try:
             return self._run(form, call, xs, constants)
         except Exception as error:
@@ -42,7 +43,7 @@ class Traced:
     def _run(
         self, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:
-        return self._runner(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
+        return self.direct(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
 
     def _recover(
         self, native: Exception, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
@@ -58,7 +59,7 @@ class Traced:
             except Exception as error:
                 second = error
             else:
-                self._form = form
+                self.form = form
                 return result
             if diagnosis.is_final(second) or framework.lacks_mode(second):
                 raise second from second.__cause__
@@ -141,6 +142,10 @@ class Evaluated:
             failure.__cause__ = cause
         diagnosis.settle(failure)
         raise failure
+
+    def on_numpy(self) -> tuple[Callable[..., Any], Runner, contextlib.AbstractContextManager[Any]] | None:
+        """The function, its runner and its scope, once it is known to take NumPy arrays."""
+        return (self._f, self._runners[NUMPY], isolated(self._wide)) if self._kinds == (NUMPY,) else None
 
     def _run(self, kind: Framework, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         def invoke(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from operator import is_not
 from typing import Any, NamedTuple, Protocol
 
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
-from anydiff._framework import NUMPY, Array, Arrays
+from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
 from anydiff._function import Evaluated, Traced, runnable
 from anydiff._kernels.first_order import Kernel
+from anydiff._kernels.routine import Routine, routine_for
 from anydiff._kernels.subject import Part, Subject
-from anydiff._registry import framework_for, loaded_frameworks
+from anydiff._registry import framework_for, loaded_frameworks, shielded
 from anydiff._rules import shapes
 from anydiff._values.arrays import convert, framework_of, hand_over, is_abstract, owner
 from anydiff._values.call import Template, read_call
@@ -76,43 +78,42 @@ class Plan:
     ) -> None:
         self.request = request
         self.home = home = home_of(arrays[: template.x.active])
-        self._backend = request.backend.bind(Coordinates(template.x))
-        inner = self._backend.first_order()
-        outer = self._backend.second_order()[0] if request.operator.order == 2 else inner
-        if request.operator.order == 1:
-            self._backend = inner
+        bound = request.backend.bind(Coordinates(template.x))
+        inner = bound.first_order()
+        self._backend, outer = (
+            (bound, bound.second_order()[0]) if request.operator.order == 2 else (inner, inner)
+        )
         self.target, self._runs_on = framework_for(outer), framework_for(inner)
-        self._mixed = self.target is not self._runs_on
         self._replays = not outer.exact or "reverse" not in outer.modes()
         if function is None or not inner.exact:
             function = runnable(request.f, inner, home.framework, home.wide, home.device)
         self.function = function
-        self.compiled: Callable[..., Arrays] | None = None
-        self._build: Callable[[Arrays], Any] | None = None
-        # Which arrays need converting, and which may be traced by a framework that the backend cannot nest in.
-        count, active = len(template.x.slots), template.x.active
-        self._moves = [
-            (i, wanted)
-            for i, a in enumerate(arrays)
-            if (source := owner(a))
-            and source is not (wanted := self.target if self._is_outer(template, i) else self._runs_on)
-            and not (source is NUMPY and active <= i < count)
-        ]
-        self._foreign = [
-            i
-            for i, a in enumerate(arrays)
-            if owner(a) not in (None, NUMPY, self.target if outer.exact else None)
-        ]
-        self._casts = any(
-            a is not b for a, b in zip(at_home(template, arrays, home, self._runs_on)[1], arrays, strict=True)
-        )
+        self._wide, self._leaves = home.wide, home.framework is not self.target
+        self._compiled: Callable[..., Arrays] | None = None
+        self._build: Callable[[Arrays], Any]
+        self._routine: Routine | None = None
+        self._may_learn = request.prepared and not (request.has_aux or self._replays)
+        self._moves = self._moves_for(template, arrays)
+        # These may be traced by a framework that the backend cannot nest in.
+        native = (None, NUMPY, self.target if outer.exact else None)
+        self._foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
+        self._casts = any(map(is_not, at_home(template, arrays, home, self._runs_on)[1], arrays))
 
-    @staticmethod
-    def _is_outer(template: Template, index: int) -> bool:
-        count = len(template.x.slots)
-        return index < template.x.active or count <= index < count + (
-            template.seed.active if template.seed else 0
-        )
+    def _moves_for(self, template: Template, arrays: Arrays) -> list[tuple[int, Framework]]:
+        """Which arrays go to which framework. NumPy's integers in `x` stay as they are."""
+        active, count = template.x.active, len(template.x.slots)
+        seeds = range(count, count + (template.seed.active if template.seed else 0))
+        moves = []
+        for index, a in enumerate(arrays):
+            wanted = self.target if index < active or index in seeds else self._runs_on
+            stays = owner(a) is NUMPY and (active <= index < count or wanted.traces_numpy)
+            if owner(a) not in (None, wanted) and not stays:
+                moves.append((index, wanted))
+        return moves
+
+    @property
+    def compiled(self) -> bool:
+        return self._compiled is not None
 
     def compile(self, template: Template, arrays: Arrays, found: shapes.Shapes) -> None:
         """`found` is what wrapped functions returned at the point of preparation."""
@@ -123,84 +124,114 @@ class Plan:
                 self._build, results = self._compute(template, arrays)
             return tuple(results)
 
-        self.compiled = self._backend.first_order().jit(traced)
+        self._compiled, self._may_learn = self._backend.first_order().jit(traced), False
         if self.target.jit_takes_numpy:
-            self._moves = [(i, to) for i, to in self._moves if i in self._foreign]
+            on_cpu = self.home.device is None
+            self._moves = [(i, NUMPY if on_cpu else to) for i, to in self._moves if i in self._foreign]
 
-    def is_direct(self) -> bool:
-        """Whether the compiled function takes the caller's arrays as they are."""
-        return self.compiled is not None and not (self._moves or self._casts or self._foreign)
+    def entry(self, template: Template) -> Callable[[Arrays], Any]:
+        """`run` for one template, with every step left out that its signature does not need."""
+        compiled, target, wide, scope = self._compiled, self.target, self._wide, self.target.scope
+        if compiled is None or self._moves or self._casts or self._foreign:
+            return lambda arrays: shielded(self.run)(template, arrays)
+        finish = self._finish if self._leaves or target.calls_back() else self._build
+        if self.home.framework is NUMPY:
+            fetch, build = target.fetch, self._build
+
+            def finish(results: Arrays, /) -> Any:
+                return build(list(map(fetch, results)))
+
+        def direct(arrays: Arrays) -> Any:
+            if (settings := scope(wide)) is NO_SCOPE:
+                return finish(compiled(*arrays))
+            with settings:
+                return finish(compiled(*arrays))
+
+        return direct
 
     def run(self, template: Template, arrays: Arrays) -> Any:
         if self._foreign and host_of([arrays[i] for i in self._foreign]):
             return _hosted(self.request, template, arrays)
-        home = self.home
-        with self.target.scope(home.wide, home.framework is not self.target):
-            if self._casts:
-                template, arrays = at_home(template, arrays, home, self._runs_on)
-            if self._moves:
-                arrays = list(arrays)
-                for index, target in self._moves:
-                    arrays[index] = self._move(arrays[index], target)
-            if self.compiled:
-                return self.finish(self.compiled(*arrays))
-            try:
+        if (settings := self.target.scope(self._wide, self._leaves)) is NO_SCOPE:
+            return self._run(template, arrays)
+        with settings:
+            return self._run(template, arrays)
+
+    def _run(self, template: Template, arrays: Arrays) -> Any:
+        if self._casts:
+            template, arrays = at_home(template, arrays, self.home, self._runs_on)
+        if self._moves:
+            arrays = list(arrays)
+            for index, target in self._moves:
+                arrays[index] = convert(arrays[index], target)
+        if self._compiled:
+            return self._finish(self._compiled(*arrays))
+        try:
+            build, results = self._compute(template, arrays)
+        except shapes.UnknownShapeError:
+            if any(map(is_abstract, arrays)):
+                raise
+            with shapes.recording(), self.target.eagerly():
                 build, results = self._compute(template, arrays)
-            except shapes.UnknownShapeError:
-                if any(map(is_abstract, arrays)):
-                    raise
-                with shapes.recording(), self.target.eagerly():
-                    build, results = self._compute(template, arrays)
-            self.target.wait(results)
-            return build(self._send_home(results))
-
-    def _move(self, a: Array, target: Any) -> Array:
-        if self.compiled and target.jit_takes_numpy and not self.home.device:
-            return convert(a, NUMPY)
-        if target is NUMPY or not self._mixed:
-            return convert(a, target)
-        with target.scope(self.home.wide, True):
-            return convert(a, target)
-
-    def finish(self, results: Arrays) -> Any:
-        """The operator's result from the compiled function's."""
-        assert self._build is not None
         self.target.wait(results)
-        framework, device, _ = self.home
-        if framework is not self.target:
+        return build(self._send_home(results))
+
+    def _finish(self, results: Arrays) -> Any:
+        """The operator's result from the compiled function's."""
+        self.target.wait(results)
+        if self._leaves:
+            framework, device, _ = self.home
             results = [a if self.target.is_live(a) else hand_over(a, framework, device) for a in results]
         return self._build(results)
 
     def _compute(self, template: Template, arrays: Arrays) -> Part:
-        operator, active, count, seed = self.request.operator, template.x.active, len(template.x.slots), None
+        operator, aux = self.request.operator, None
+        parts: Sequence[Part] | None = None
+        if routine := self._routine:
+            try:
+                parts = routine(template, arrays)
+            except Exception as error:
+                if diagnosis.is_final(error):
+                    diagnosis.settle(error)
+                    raise
+                self._routine = None
+        if parts is None:
+            parts, aux = self._by_kernel(template, arrays)
+        keep = operator.keep
+        part = parts[keep[0]] if len(keep) == 1 else _together([parts[i] for i in keep])
+        return _together([part, aux]) if aux else part
+
+    def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
+        kernel, has_aux = self.request.operator.kernel, self.request.has_aux
+        active, count, seed = template.x.active, len(template.x.slots), None
         constants = arrays[active:]
         if template.seed:
             end = count + template.seed.active
             seed, constants = template.seed.fill(arrays[count:end]), [*arrays[active:count], *arrays[end:]]
         replay = (self._runs_on.replay() or self.home.framework.replay()) if self._replays else None
-        f = Subject(
-            self.function, self._runs_on, template, constants, self.home.real, self.request.has_aux, replay
-        )
-        parts, carried = operator.kernel(self._backend, f, arrays[:active], seed)
-        part = (
-            parts[operator.keep[0]]
-            if len(operator.keep) == 1
-            else _together([parts[i] for i in operator.keep])
-        )
-        return _together([part, f.aux(carried)]) if self.request.has_aux else part
+        f = Subject(self.function, self._runs_on, template, constants, self.home.real, has_aux, replay)
+        parts, carried = kernel(self._backend, f, arrays[:active], seed)
+        if self._may_learn and isinstance(self.function, Traced) and not self.target.is_live(arrays[0]):
+            self._may_learn = False
+            self._routine = routine_for(
+                kernel, self._backend, self.target, self.function, template, f.y, arrays[0]
+            )
+        return parts, f.aux(carried) if has_aux else None
 
     def _send_home(self, results: Arrays) -> Arrays:
         framework, device, _ = self.home
-        if framework is self.target and framework is not NUMPY:
+        if not self._leaves and framework is not NUMPY:
             return [a if owner(a) is framework else convert(a, framework, device, copy=True) for a in results]
         # A result that an enclosing transformation traces through a closure must stay in its framework.
+        if framework is NUMPY:
+            return [framework_of(a).fetch(a) for a in results]
         results = [
             a if framework_of(a).is_live(a) else convert(a, framework, device, copy=True) for a in results
         ]
-        if isinstance(self.function, Evaluated) and self.function.strays and framework is not NUMPY:
+        if isinstance(self.function, Evaluated) and (strays := self.function.strays):
+            self.function.strays = []
             error = diagnosis.closure()
             diagnosis.annotate(error, self.request.f, self.request.backend)
-            strays, self.function.strays = self.function.strays, []
             return framework_of(strays[0]).tether(results, strays, error)
         return results
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from anydiff import _diagnosis as diagnosis
-from anydiff._framework import NO_SCOPE, Arrays
+from anydiff._framework import Arrays
 from anydiff._function import Evaluated, Traced
 from anydiff._operators import request_for
 from anydiff._plan import Plan, Request
@@ -222,7 +222,7 @@ class Plans:
             self._plans[key] = plan, keyed
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-        self.compiled = plan.compiled is not None
+        self.compiled = plan.compiled
         self.shortcut = None if call[2] else _shortcut(plan, template, arrays, (call[0], *call[1]))
 
 
@@ -236,32 +236,24 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
         return None
     types, readers = list(map(type, leaves)), list(map(fingerprinter, leaves))
     prints = list(map(builtin.call, readers, leaves))
-    compiled, finish, scope, wide = plan.compiled, plan.finish, plan.target.scope, plan.home.wide
-    direct = compiled if plan.is_direct() else None
-
-    def general(x: Any, args: Sequence[Any]) -> Any:
-        leaves, found = tree.flatten((x, *args))
-        if (
-            found != structure
-            or list(map(type, leaves)) != types
-            or list(map(builtin.call, readers, leaves)) != prints
-        ):
-            return _MISS
-        if direct is None:
-            return shielded(plan.run)(template, leaves)
-        with scope(wide):
-            return finish(direct(*leaves))
-
+    entry, flatten, call = plan.entry(template), tree.flatten, builtin.call
     kind, read, expected = types[0], readers[0], prints[0]
 
     def single(x: Any, args: Sequence[Any]) -> Any:
-        if args or type(x) is not kind or read(x) != expected:
+        if args or type(x) is not kind or ((found := read(x)) is not expected and found != expected):
             return _MISS
-        if direct is None:
-            return shielded(plan.run)(template, (x,))
-        if (settings := scope(wide)) is NO_SCOPE:
-            return finish(direct(x))
-        with settings:
-            return finish(direct(x))
+        return entry((x,))
 
-    return single if len(values) == 1 and template.x.structure is None else general
+    def several(x: Any, args: Sequence[Any]) -> Any:
+        leaves = (x, *args)
+        if [*map(type, leaves)] != types or [*map(call, readers, leaves)] != prints:
+            return _MISS
+        return entry(leaves)
+
+    def nested(x: Any, args: Sequence[Any]) -> Any:
+        leaves, found = flatten((x, *args))
+        if found != structure or [*map(type, leaves)] != types or [*map(call, readers, leaves)] != prints:
+            return _MISS
+        return entry(leaves)
+
+    return nested if structure and any(structure[3]) else single if len(values) == 1 else several

@@ -37,7 +37,15 @@ def test_first_order_operators_give_the_value_and_the_derivative(backend):
     assert ad.value_and_derivative(lambda t: t**3, backend, 2.0) == pytest.approx((8, 12))
 
 
-@over([*BACKENDS, *IN_EACH_MODE, ad.SecondOrder("finitediff", "torch"), ad.SecondOrder("jax", "autograd")])
+@over(
+    [
+        *BACKENDS,
+        *IN_EACH_MODE,
+        ad.SecondOrder("finitediff", "torch"),
+        ad.SecondOrder("jax", "autograd"),
+        ad.SecondOrder("complexstep", "autograd"),
+    ]
+)
 def test_second_order_operators_give_the_lower_orders_too(backend):
     loose = backend.second_order()[0]
     y, gradient, hessian = ad.value_gradient_and_hessian(scalar, backend, X)

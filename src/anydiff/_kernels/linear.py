@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Array, Arrays, Flat, Spec
@@ -55,7 +58,10 @@ class Linear:
 
     def apply_directly(self, mode: Mode, seeds: Arrays, count: int) -> Arrays | None:
         """`apply_many`, or `None` if `mode` would have to be made from the other."""
-        return self._natively(mode, count, lambda apply: self._batched(mode, apply, seeds, count))
+        filled, specs = self._filled(mode, seeds, (count,)), self._seeds[OTHER[mode]]
+        return self._natively(
+            mode, count, lambda apply: batched(self._backend, apply, filled, count, specs, self._like)
+        )
 
     def blocks(self) -> list[list[Array]]:
         """The Jacobian, for real inputs: for each output, for each input, an array of the two shapes joined."""
@@ -111,16 +117,6 @@ class Linear:
             for s, p in zip(seeds, specs, strict=True)
         ]
 
-    def _batched(self, mode: Mode, apply: Flat, seeds: Arrays, count: int) -> Arrays:
-        seeds = self._filled(mode, seeds, (count,))
-        if self._backend and count > 1 and (results := self._backend.vmap(apply, seeds)) is not None:
-            return results
-        each = [apply([None if seed is None else seed[k] for seed in seeds]) for k in range(count)]
-        return [
-            _stacked([results[index] for results in each], spec, self._like)
-            for index, spec in enumerate(self._seeds[OTHER[mode]])
-        ]
-
     def _sweep(self, mode: Mode) -> Iterator[tuple[int, Arrays]]:
         """The images of all basis vectors, batch by batch."""
         width = basis.dimension(self._seeds[OTHER[mode]])
@@ -151,6 +147,16 @@ class Linear:
         ]
 
 
+def batched(
+    backend: Backend | None, apply: Flat, seeds: Arrays, count: int, results: Sequence[Spec], like: Array
+) -> Arrays:
+    """`apply` over the first axis of `seeds`: by the backend's `vmap`, or else in a loop."""
+    if backend and count > 1 and (mapped := backend.vmap(apply, seeds)) is not None:
+        return mapped
+    each = [apply([None if seed is None else seed[k] for seed in seeds]) for k in range(count)]
+    return [_stacked([images[index] for images in each], spec, like) for index, spec in enumerate(results)]
+
+
 class _Lacking(Exception):
     """A sweep met an operation that lacks its mode."""
 
@@ -165,13 +171,18 @@ def _shaped(a: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
-    if all(part is None for part in parts):
+    missing = [part is None for part in parts]
+    if all(missing):
         return None
-    if any(part is None for part in parts):
+    if any(missing):
         return basis.stack(
             [None if part is None else part[None] for part in parts], [1] * len(parts), spec, like
         )
-    return namespace_of(*parts).stack(parts)
+    return (
+        np.array(parts)
+        if all([type(part) is np.ndarray for part in parts])
+        else namespace_of(*parts).stack(parts)
+    )
 
 
 def counted(mode: Mode | None, passes: int, run: Callable[..., T], *args: Any) -> T:
@@ -207,6 +218,11 @@ class Joined:
         if self._carried is None:
             self._carried = carried
         return ys
+
+    def series(self) -> contextlib.AbstractContextManager[Flat]:
+        """Itself, or a quicker form for evaluations in a row whose results are copied at once."""
+        series = getattr(self._f, "series", None)
+        return series() if series else contextlib.nullcontext(self)
 
     def part(self, outputs: Arrays) -> tuple[Arrays, Arrays]:
         return outputs[: self._count], outputs[self._count :] if self._exact else self._carried or ()

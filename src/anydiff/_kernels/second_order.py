@@ -41,7 +41,11 @@ class _Slope:
             return self._slope(xs)
         with other.scope(self.f.real == "float64", True):
             slopes, carried = self._slope([convert(x, other) for x in xs])
-            return [convert(slope, own, copy=True) for slope in slopes], carried
+            slopes = [convert(slope, own, copy=True) for slope in slopes]
+        if not self.of_scalar and not any(spec.is_complex for spec in self.f.x.specs):
+            # A complex step needs the gradient's analytic continuation, and a pullback gives its conjugate.
+            slopes = [slope.conj() for slope in slopes]
+        return slopes, carried
 
     def _slope(self, xs: Arrays) -> tuple[Arrays, Arrays]:
         if self.of_scalar:
@@ -77,9 +81,10 @@ class _Scalar:
 def _pieces(vector: Array, like: Arrays) -> list[Array]:
     """Cut the first axis of `vector` into the shapes of `like`."""
     ends = np.cumsum([a.size for a in like])
+    parts = [vector[end - a.size : end] for a, end in zip(like, ends, strict=True)]
     return [
-        vector[end - a.size : end].reshape(a.shape + vector.shape[1:])
-        for a, end in zip(like, ends, strict=True)
+        (p if a.dtype.kind == "c" else p.real).reshape(a.shape + p.shape[1:])
+        for p, a in zip(parts, like, strict=True)
     ]
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from anydiff._framework import Array, Arrays, Framework
-from anydiff._function import Evaluated, Traced, refuse_live
+import numpy as np
+
+from anydiff._diagnosis import settle
+from anydiff._framework import Array, Arrays, Flat, Framework
+from anydiff._function import Caller, Evaluated, Traced, refuse_live
 from anydiff._values.arrays import at_precision, cast, convert, framework_of, owner, zeros
 from anydiff._values.call import Template
 from anydiff._values.describe import describe
@@ -48,10 +52,10 @@ class Subject:
             self._has_aux,
         )
 
-    def __call__(self, xs: Arrays) -> tuple[Arrays, Arrays]:
+    def __call__(self, xs: Arrays, call: Caller | None = None) -> tuple[Arrays, Arrays]:
         if self._first is not None and self._replay:
             self._replay()
-        outputs, (y, integers, aux, others) = self._function.run(self._call, xs, self._constants)
+        outputs, (y, integers, aux, others) = self._function.run(call or self._call, xs, self._constants)
         if self._first is None:
             self.y = y
             self._first = integers, aux, [framework_of(a).copy(a) for a in others]
@@ -64,6 +68,40 @@ class Subject:
         if not all(owner(a) is self._framework for a in outputs):
             outputs = adopt_outputs(outputs, self._framework, xs[0])
         return (outputs[: y.active], outputs[y.active :]) if aux else (outputs, ())
+
+    @contextlib.contextmanager
+    def series(self) -> Iterator[Flat]:
+        """For many more evaluations in a row. It may write to its inputs, and overwrite its last result.
+
+        What holds for all of them is done once, and a lone NumPy result is not read as a tree.
+        """
+        parts = self._function.on_numpy() if isinstance(self._function, Evaluated) else None
+        if parts is None or self._has_aux or self.y.structure is not None or self.y.active != 1:
+            yield lambda xs: self(xs)[0]
+            return
+        (f, runner, scope), bind, shape = parts, self._template.bind, self.y.specs[0].shape
+        plain, dtype = (np.ndarray, np.float64), np.dtype(self.y.specs[0].dtype)
+
+        replay, alone = self._replay, self.x.structure is None and not self._template.structures
+
+        def invoke(xs: Arrays, constants: Arrays) -> Any:
+            args, kwargs = bind([*xs, *constants])
+            return f(*args, **kwargs)
+
+        def evaluate(xs: Arrays) -> Arrays:
+            if replay:
+                replay()
+            try:
+                y: Any = f(xs[0]) if alone else runner(invoke, xs, self._constants)
+            except Exception as error:
+                settle(error)
+                raise
+            if type(y) in plain and y.shape == shape and y.dtype == dtype:
+                return [y]
+            return self(xs, lambda _, arrays: self._call(lambda *_, **__: y, arrays))[0]
+
+        with scope:
+            yield evaluate
 
     def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
         args, kwargs = self._template.bind(arrays)

@@ -33,10 +33,14 @@ class Layout(NamedTuple):
 
     def fill(self, arrays: Sequence[Any]) -> Any:
         """The tree, with `arrays` in their places."""
+        if self.structure is None and arrays:
+            return arrays[0]
         return self._place(self.structure, self.leaves, arrays)
 
     def tangent(self, arrays: Sequence[Any]) -> Any:
         """A tree of derivatives: `arrays` for the differentiated leaves and `None` for the rest."""
+        if self.structure is None and self.active:
+            return arrays[0]
         return self._place(self.derivative, (None,) * len(self.leaves), arrays[: self.active])
 
     def _place(self, structure: tree.Structure, others: tuple[Any, ...], arrays: Sequence[Any]) -> Any:

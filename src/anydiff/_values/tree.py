@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -161,6 +162,8 @@ def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
 
 def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     join, recipe, keys, children = structure
+    if not any(children):
+        return join(recipe, keys, list(itertools.islice(leaves, len(children))))
     return join(recipe, keys, [_unflatten(child, leaves) if child else next(leaves) for child in children])
 
 
