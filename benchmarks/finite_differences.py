@@ -58,6 +58,7 @@ class Counted:
         return self.f(x)
 
 
+@np.errstate(all="ignore")
 def survey(title, cases):
     print(f"\n{title:<28} under 1e-8  median error  median evaluations  estimate covers  estimate/error")
     truth = np.array([case.derivative() for case in cases])

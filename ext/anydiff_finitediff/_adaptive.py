@@ -12,7 +12,9 @@ from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._jumps import jump_sizes
 from anydiff_finitediff._ladder import RATIO, Ladder
 from anydiff_finitediff._lines import Lines
-from anydiff_finitediff._verdict import POOR, SATISFIED, Columns, first_level, judge
+from anydiff_finitediff._samples import POOR, Columns
+from anydiff_finitediff._verdict import judge
+from anydiff_finitediff._wishes import SATISFIED, first_levels
 
 _MOST_PAIRS = 48
 _COLUMNS_SAMPLED = 2**18
@@ -50,7 +52,7 @@ def differentiate(evaluate: Evaluator, lines: Lines, ladder: Ladder, order: int)
 
 
 def _negligible(found: Estimates, lines: Lines, ladder: Ladder, order: int) -> Array:
-    """Where an error is rounding, which may be large beside a tiny derivative without anything being amiss."""
+    """Where an error is rounding, which may be large beside a tiny derivative with nothing amiss."""
     site, wide, eps = lines.site, lines.wide[:, None], lines.eps[:, None]
     length = np.fmin(wide, np.maximum(ladder.size[:, None], 16 * found.reach)) ** order
     change, doubt = abs(found.value) * length, found.error * length
@@ -85,11 +87,7 @@ class _Search:
         ladder, which = self._ladder, self._which
         self._sample(np.stack([ladder.check, ladder.pilot]))
         # A second derivative comes after a first, which has set level 0 to a step that suits f.
-        wishes = np.full(len(self._line), SATISFIED if self._order == 1 else 0)
-        if self._order == 1:
-            for part, columns in self._columns(np.flatnonzero(self._rises.any(axis=0))):
-                wishes[part] = first_level(columns, self._lines.site.inner.absolute)
-        main = self._main_levels(self._least(wishes))
+        main = self._main_levels(self._top_level() if self._order == 1 else np.zeros(len(which), int))
         self._sample(main)
         wishes, surprises = self._judge(found)
         surprise = np.zeros((len(which), self._lines.site.y.size))
@@ -127,10 +125,21 @@ class _Search:
         found.error[which] += np.where(loose, doubt, 0)
         found.poor[which] |= loose
 
+    def _top_level(self) -> Array:
+        """For each line, the level that its outputs call for on average, if none of them forbids it."""
+        (total, count), smooth = np.zeros((2, len(self._which))), np.full(len(self._which), np.inf)
+        for part, columns in self._columns(np.flatnonzero(self._rises.any(axis=0))):
+            wanted, highest = first_levels(columns, self._lines.site.inner.absolute)
+            np.add.at(total, self._line[part], wanted)
+            np.add.at(count, self._line[part], 1.0)
+            np.minimum.at(smooth, self._line[part], highest)
+        return np.where(count > 0, np.minimum(np.ceil(total / count), smooth), self._ladder.lookout).astype(
+            int
+        )
+
     def _main_levels(self, top: Array) -> Array:
         """A few levels from `top` down, none of them taken yet."""
         ladder, count = self._ladder, 2 + self._order
-        top = np.where(top == SATISFIED, ladder.lookout, top)
         level, levels = np.maximum(top, np.minimum(ladder.lowest + count + 1, 0)), []
         for _ in range(count):
             level = level - (level == ladder.pilot)
@@ -149,9 +158,11 @@ class _Search:
         constant = ~self._rises.any(axis=0) & seen[self._line]
         if constant.any():
             outputs = self._output[constant]
-            reach = abs(self._t).max(axis=0)[self._line[constant]] ** self._order
+            line = self._line[constant]
+            reach = abs(self._t).max(axis=0)[line]
+            cramped = reach < ladder.wide[line] * ladder.eps[line] ** (1 - POOR[1])
             rounding = self._order**2 * site.y_eps[outputs] * abs(site.y[outputs])
-            for field, new in zip(found, (0.0, rounding / reach, np.inf, False), strict=True):
+            for field, new in zip(found, (0.0, rounding / reach**self._order, np.inf, cramped), strict=True):
                 field[rows[constant], outputs] = new
         for part, columns in self._columns(np.flatnonzero(~constant)):
             *estimates, surprises[part], wishes[part] = judge(columns, self._order, site.inner.absolute)

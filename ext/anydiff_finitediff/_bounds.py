@@ -23,7 +23,9 @@ def freeze(bounds: Any) -> tuple[Any, Any]:
     """A copy of `(lower, upper)` made of floats, tuples and hashable dicts."""
     pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     try:
-        lower, upper = () if isinstance(pair, str | Mapping) else pair
+        if isinstance(pair, str | Mapping):
+            raise TypeError("it is not a pair")
+        lower, upper = pair
         frozen = _freeze(lower, -math.inf), _freeze(upper, math.inf)
     except (TypeError, ValueError, RecursionError) as error:
         raise errors.BackendConfigError(f"FiniteDiff cannot read bounds={bounds!r:.80}.", ADVICE) from error

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class ComplexStep(Backend):
-    """The derivative as `f(x + ih).imag / h`: exact to rounding for a real, analytic `f` that takes complex input.
+    """`f(x + ih).imag / h`: exact to rounding for a real, analytic `f` that takes complex input.
 
     Each result is checked against real differences, and a function that fails the check is refused.
 

@@ -20,7 +20,7 @@ class AccuracyWarning(UserWarning):
 
 
 class Record(list[list[Array]]):
-    """For each adaptive batch, absolute error estimates shaped like its result. Also the warnings held back."""
+    """For each adaptive batch, absolute error estimates shaped like its result; and the warnings."""
 
     def __init__(self) -> None:
         self.warnings: list[AccuracyWarning] = []
@@ -61,7 +61,7 @@ def listening() -> contextlib.AbstractContextManager[Inner]:
 @contextlib.contextmanager
 def probing() -> Iterator[None]:
     """For evaluations away from `x`, at points that the user never asked about."""
-    with _setting(_probing, True), np.errstate(all="ignore"):
+    with _setting(_probing, True), _setting(_inner, None), np.errstate(all="ignore"):
         yield
 
 
@@ -71,12 +71,10 @@ def is_probing() -> bool:
 
 def report(relative: float, estimates: list[Array] | None = None) -> None:
     """Give the accuracy of a result: what its method typically reaches, and its estimates if it has any."""
-    if is_probing():
-        return
     if (inner := _inner.get()) is not None:
         worst = [float(np.max(e, initial=0, where=np.isfinite(e))) for e in estimates or ()]
         inner.relative, inner.absolute = max(inner.relative, relative), max([inner.absolute, *worst])
-    elif (record := _record.get()) is not None and estimates is not None:
+    elif (record := _record.get()) is not None and estimates is not None and not is_probing():
         record.append(estimates)
 
 

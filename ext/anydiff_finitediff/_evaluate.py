@@ -28,7 +28,7 @@ def _marks_an_edge(error: Exception) -> bool:
 
 
 class Evaluator:
-    """Evaluates one site's function. Inside another difference it is serial: the workers are busy with that."""
+    """Evaluates one site's function. Inside another difference it is serial, as the workers are busy."""
 
     def __init__(self, site: Site, executor: Executor | None = None, progress: bool = False) -> None:
         self._site = site

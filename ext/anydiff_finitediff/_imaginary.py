@@ -42,23 +42,26 @@ class ImaginarySteps:
             return site.outputs.unpack(parts.combine(values, count))
 
     def _along(self, lines: Lines) -> Array:
-        site = self.site
-        # Small enough that its square vanishes, and no smaller, lest the imaginary parts underflow.
-        size = lines.least(np.minimum(sizes(site, lines.places), 1))
+        site, values = self.site, np.empty((len(lines), self.site.y.size))
         eps, tiny = min(site.x_eps.max(initial=0), 2.0**-23), min(site.x_tiny.max(initial=0), 2.0**-126)
-        steps = 2.0 ** np.floor(np.log2(np.maximum(size * eps**1.5, tiny / eps**0.25)))
-        xs = site.inputs.unpack(site.x[None])
-        dtypes = [np.result_type(np.complex64, x.real.dtype if x.itemsize > 2 else np.float32) for x in xs]
-        values = np.empty((len(lines), site.y.size))
-        for line, h in enumerate(steps):
-            members = slice(lines.starts[line], lines.starts[line] + lines.counts[line])
-            move = np.zeros((1, site.x.size))
-            move[0, lines.places[members]] = h * lines.weights[members]
-            parts = zip(xs, site.inputs.unpack(move, [float] * len(xs)), dtypes, strict=True)
-            ys = self._evaluate([(x + 1j * dx).astype(dtype)[0] for x, dx, dtype in parts], lines, line)
-            values[line] = site.outputs.pack([y.imag for y in ys], 1)[0] / h
+        for line, size in enumerate(lines.least(np.minimum(sizes(site, lines.places), 1))):
+            h = max(size * eps**1.5, tiny / eps**0.25)
+            values[line] = self._quotient(lines, line, h)
+            # Where the imaginary part of a tiny output underflows, take the largest step that is still exact.
+            faint = (site.y != 0) & (np.maximum(abs(values[line]), abs(site.y)) * h < tiny / eps)
+            if faint.any():
+                values[line, faint] = self._quotient(lines, line, size * eps**0.5)[faint]
         # Outside its real domain, a function's imaginary part is no derivative.
         return np.where(np.isfinite(site.y), values, np.nan)
+
+    def _quotient(self, lines: Lines, line: int, step: float) -> Array:
+        site, h = self.site, 2.0 ** np.floor(np.log2(step))
+        members = slice(lines.starts[line], lines.starts[line] + lines.counts[line])
+        point = site.x.astype(complex)
+        point.imag[lines.places[members]] = h * lines.weights[members]
+        dtypes = [np.complex128 if dtype.itemsize == 8 else np.complex64 for dtype in site.inputs.dtypes]
+        ys = self._evaluate([x[0] for x in site.inputs.unpack(point[None], dtypes)], lines, line)
+        return site.outputs.pack([y.imag for y in ys], 1)[0] / h
 
     def _evaluate(self, xs: Arrays, lines: Lines, line: int) -> Arrays:
         try:
@@ -72,7 +75,7 @@ class ImaginarySteps:
             ) from error
 
     def _verify(self, lines: Lines, values: Array) -> None:
-        """Check random mixtures of the lines; only if one fails, or is in doubt, check the lines one by one."""
+        """Check random mixtures of the lines; if one fails or is in doubt, check the lines one by one."""
         everything, own = np.arange(len(lines)), lines.least(sizes(self.site, lines.places))
         weights = np.random.default_rng(0).uniform(0.5, 1, len(lines))
         # Weighed by its size, a tiny entry would go unnoticed; unweighed, it might drown the others.

@@ -25,6 +25,8 @@ class Ladder(NamedTuple):
     """The `t` at which an entry has moved by its own size."""
     wide: Array
     eps: Array
+    jitter: Array
+    """How far rounding may put a point off its line, in `t`. Zero if only one entry moves."""
     lowest: Array
     """Below it, steps are lost in the rounding of `x`."""
     check: Array
@@ -73,4 +75,4 @@ def ladder(lines: Lines, step: float | None, reach: Array = None) -> Ladder:
     ordinary = np.maximum(np.minimum(_level(lines.wide * lines.eps**0.45, base), lookout - 2), pilot)
     usual = np.minimum(np.maximum(_level(lines.wide * _FRACTION, base), 2), highest)
     levels = (a.astype(int) for a in (lowest, check, pilot, ordinary, lookout, usual, highest))
-    return Ladder(base, own, lines.wide, lines.eps, *levels)
+    return Ladder(base, own, lines.wide, lines.eps, np.where(lines.counts > 1, spacing / 2, 0), *levels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from anydiff.extend import Array, Arrays
 
 
 @functools.cache
-def limits(dtype: np.dtype[np.generic]) -> tuple[float, float]:
+def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     """The relative spacing of a dtype, and its smallest normal number."""
-    info = np.finfo(np.float32 if dtype.name == "bfloat16" else dtype)  # type: ignore[arg-type]
+    info = np.finfo(np.float32 if dtype.name == "bfloat16" else dtype)
     return 2.0**-7 if dtype.name == "bfloat16" else float(info.eps), float(info.tiny)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import pickle
 import queue
@@ -66,9 +67,7 @@ def _probe(f: Flat, xs: Arrays) -> Arrays:
 
 def _dumps(f: Flat) -> bytes:
     try:
-        import cloudpickle
-
-        return bytes(cloudpickle.dumps(f))
+        return bytes(importlib.import_module("cloudpickle").dumps(f))
     except Exception:  # It is not installed, or it met a global that plain pickle leaves to the worker.
         try:
             return pickle.dumps(f)

@@ -60,7 +60,8 @@ class Site:
         low, high = self.rounded(lower), self.rounded(upper)
         for place in np.flatnonzero((self.x < low) | (self.x > high))[:1]:
             raise errors.BackendConfigError(
-                f"{self.name(place)} = {self.x[place]} is outside its bounds [{lower[place]}, {upper[place]}].",
+                f"{self.name(place)} = {self.x[place]} is outside its bounds, "
+                f"[{lower[place]}, {upper[place]}].",
                 "Move x inside the bounds, or widen them. They are given as (lower, upper).",
             )
         with np.errstate(invalid="ignore"):

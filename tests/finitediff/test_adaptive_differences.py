@@ -152,6 +152,12 @@ def test_a_step_is_the_largest_that_it_takes():
     assert np.max(abs(np.array(f.points) - 1)) == pytest.approx(1e-3)
 
 
+@pytest.mark.parametrize("x", [0.0, 1.0])
+def test_a_step_too_small_to_move_f_warns(x):
+    with pytest.warns(AccuracyWarning):
+        ad.derivative(np.exp, ad.FiniteDiff(step=1e-20), x)
+
+
 NOISE = np.random.default_rng(0)
 ROUGH = {
     "kink": lambda t: abs(t - 2),
@@ -212,6 +218,6 @@ def test_recording_holds_back_warnings_and_shapes_estimates_like_the_batch():
 def test_making_the_backends_loads_none_of_the_numerics():
     code = (
         "import sys, anydiff as ad; ad.FiniteDiff(bounds=(0, 1)), ad.ComplexStep();"
-        "assert not {'anydiff_finitediff._adaptive', 'scipy', 'tqdm', 'concurrent.futures'} & set(sys.modules)"
+        "assert not {'anydiff_finitediff._site', 'scipy', 'tqdm', 'concurrent.futures'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

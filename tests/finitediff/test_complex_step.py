@@ -87,6 +87,10 @@ def test_it_holds_where_rounding_spoils_real_differences():
     np.testing.assert_allclose(ad.gradient(lambda x: 1e13 + np.sum(np.sin(x)), CS, X), np.cos(X), rtol=1e-14)
 
 
+def test_the_imaginary_part_of_a_tiny_output_does_not_underflow():
+    assert ad.derivative(np.exp, CS, -680.0) == pytest.approx(math.exp(-680), rel=1e-14, abs=0)
+
+
 def test_a_tiny_function_is_checked_as_closely():
     with pytest.raises(ad.UntraceableError):
         ad.gradient(lambda x: 1e-30 * np.sum(abs(x)), CS, X)

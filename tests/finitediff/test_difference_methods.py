@@ -171,6 +171,13 @@ def test_nesting_is_accurate_though_no_cheaper_than_the_stencils(method):
     assert len(direct.points) <= len(nested.points)
 
 
+def test_steps_widen_at_each_depth_of_nesting(method):
+    def derived(f):
+        return lambda t: ad.derivative(f, ad.FiniteDiff(method), t)
+
+    assert_close(derived(derived(derived(np.sin)))(1.0), -np.cos(1), 100 * SECOND[method])
+
+
 @pytest.mark.parametrize("error", [KeyError, ValueError])
 def test_a_failing_evaluation_is_raised_as_itself_and_names_its_coordinate(method, error):
     def f(x):
