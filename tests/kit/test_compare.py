@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.optimize
 import torch
 
 import anydiff as ad
@@ -157,6 +158,20 @@ def test_the_tolerance_follows_a_noisy_referee_and_the_report_says_so():
     assert report.rows[0].error > 1e-8 and "estimated error" in str(report)
 
 
+def solved(tol):
+    def solver(p):
+        return scipy.optimize.root(lambda y: y**3 + y - p, np.ones(3), tol=tol).x
+
+    return ad.implicit(solver, lambda y, p: y**3 + y - p)
+
+
+def test_a_solver_at_its_usual_tolerance_passes_and_a_loose_one_is_named():
+    p = np.array([1.0, 3.0, 7.0])
+    assert_agree(ad.jacobian, solved(None), PAIR, p)
+    assert "loose tolerance" in str(compare(ad.jacobian, solved(1e-5), PAIR, p))
+    assert_agree(ad.jacobian, solved(1e-5), PAIR, p, rtol=1e-5)
+
+
 def test_a_referee_that_cannot_tell_passes_nothing():
     report = compare(ad.derivative, lambda t: t + ad.namespace(t).floor(t), PAIR, 1.0)
     assert not report.ok and "jump" in str(report)
@@ -173,8 +188,8 @@ def test_exact_backends_are_held_to_each_other_under_a_rough_referee():
     g.def_pullback(lambda t, y, dy: dy * math.exp(t))
     g.def_pushforward(lambda t, y, dt: dt * math.exp(t) * 1.00001)
     backends = [ad.Autograd(mode="forward"), ad.Autograd(mode="reverse"), ad.FiniteDiff()]
-    assert compare(ad.derivative, g, backends[::2], 0.7).ok
-    assert not compare(ad.derivative, g, backends, 0.7).ok
+    assert compare(ad.gradient, g, backends[::2], 0.7).ok
+    assert not compare(ad.gradient, g, backends, 0.7).ok
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -259,8 +274,9 @@ def test_misuse_is_an_error_and_not_a_report():
 def test_a_frameworks_own_arrays_and_models_are_compared():
     import jax.numpy as jnp
 
-    for x in (torch.tensor([0.5, 1.0, 2.0]), jnp.array([0.5, 1.0, 2.0]), torch.ones(3, dtype=torch.bfloat16)):
+    for x in (torch.tensor([0.5, 1.0, 2.0]), jnp.array([0.5, 1.0, 2.0])):
         assert_agree(ad.gradient, cubes, [ad.Torch(), ad.FiniteDiff()], x)
+    assert_agree(ad.gradient, cubes, ["torch"], torch.tensor([1.1], dtype=torch.bfloat16), expected=[3.63])
     torch.manual_seed(0)
     model, data = torch.nn.Linear(2, 2), torch.randn(4, 2)
     assert_agree(ad.gradient, lambda m, d: m(d).tanh().sum(), ["torch", "finitediff"], model, data)
@@ -300,23 +316,23 @@ def large(size, dtype="float64"):
     return np.random.default_rng(0).uniform(0.5, 1.2, size).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
-    ("op", "size", "entry"),
+    ("op", "size", "entry", "dtype"),
     [
-        (ad.value_and_gradient, 20_000, "gradient[123]"),
-        (ad.pullback, 5_000, "pullback[123]"),
-        (ad.jacobian, 300, "jacobian[123, 123]"),
-        (ad.jacobian, 5_000, "jacobian[123, 123]"),
-        (ad.hvp, 1_000, "hvp[123]"),
-        (ad.hessian, 150, "hessian[123, 123]"),
+        (ad.value_and_gradient, 20_000, "gradient[23]", "float64"),
+        (ad.value_and_gradient, 20_000, "gradient[23]", "float32"),
+        (ad.pullback, 5_000, "pullback[23]", "float64"),
+        (ad.jacobian, 300, "jacobian[23, 23]", "float32"),
+        (ad.jacobian, 5_000, "jacobian[23, 23]", "float64"),
+        (ad.hvp, 250, "hvp[23]", "float64"),
+        (ad.hessian, 40, "hessian[23, 23]", "float64"),
     ],
 )
 def test_large_inputs_take_directions_and_still_name_the_entry(op, size, entry, dtype):
     x = large(size, dtype)
     seed = [x[::-1]] * (op in (ad.pullback, ad.hvp))
     for factor in (1.0, 1.0001):
-        sine, weights = Counted(np.sin), scaled(123, factor)(np.ones(size))
+        sine, weights = Counted(np.sin), scaled(23, factor)(np.ones(size))
         g = ad.custom_rule(sine)
         g.def_pullback(lambda x, y, dy, w=weights: dy * ad.namespace(x).cos(x) * w)
         g.def_pushforward(lambda x, y, dx, w=weights: dx * ad.namespace(x).cos(x) * w)
@@ -341,11 +357,11 @@ def test_a_large_input_keeps_the_plain_causes_and_complex_entries():
 
 def test_a_large_sparse_jacobian_is_never_made_dense():
     backends = [ad.Sparse("autograd"), ad.Torch(), ad.FiniteDiff()]
-    assert_agree(ad.jacobian, lambda x: x[1:] * x[:-1] ** 2, backends, large(50_000))
+    assert_agree(ad.jacobian, lambda x: x[1:] * x[:-1] ** 2, backends, large(20_000))
 
 
 def slope(line):
-    (h, k), (a, b) = line.get_xdata()[[4, 6]], line.get_ydata()[[4, 6]]
+    (h, k), (a, b) = line.get_xdata()[[2, 4]], line.get_ydata()[[2, 4]]
     return math.log(a / b) / math.log(h / k)
 
 

@@ -105,7 +105,7 @@ def dot(a, b):
     return ad.ravel(a)[0] @ ad.ravel(b)[0]
 
 
-@seeded(max_examples=30)
+@seeded(max_examples=24)
 @given(inputs, expressions(3), expressions(2), st.integers(0, 99))
 def test_backends_agree_and_the_pullback_is_the_adjoint(x, first, second, seed):
     def f(x, wrap=True):

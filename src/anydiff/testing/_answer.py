@@ -1,4 +1,4 @@
-"""What one backend gives for a question: whole results, or for large inputs their products with directions."""
+"""What one backend gives for a question: whole results, or their products with a few directions."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Answer:
         self._sketches: dict[int, list[Table]] = {}
 
     def run(self, prepared_at: Question | None = None) -> Answer:
-        """Run the operator, prepared at another point if one is given. An exception is kept and not raised."""
+        """Run the operator, prepared at another point if one is given. Any exception is kept."""
         start = time.perf_counter()
         try:
             with np.errstate(all="ignore"):  # A NaN is better reported as an entry than as a warning.
@@ -49,6 +49,11 @@ class Answer:
             self.exception = error
         self.seconds = self.seconds or time.perf_counter() - start
         return self
+
+    @property
+    def only_evaluates(self) -> bool:
+        """Whether it comes from values of `f` alone, with no rule and no trace."""
+        return self.backend is not None and not self.backend.first_order().exact
 
     def _can_afford(self) -> bool:
         question, backend = self.question, self.backend
@@ -65,10 +70,7 @@ class Answer:
 
     def _is_forward_only(self) -> bool:
         assert self.backend is not None
-        layout, inner = self.question.layout, self.backend.first_order()
-        # A model given as x counts as plain values, so exact pushforwards do not nest on one.
-        nests = self.question.operator.order == 1 or not inner.exact or layout.derivative == layout.structure
-        return nests and "reverse" not in inner.modes()
+        return "reverse" not in self.backend.first_order().modes()
 
     def _run_whole(self, prepared_at: Question | None) -> None:
         question, backend = self.question, self.backend
@@ -142,7 +144,7 @@ class Answer:
 
     def _push(self, order: int, u: Array, v: Array) -> Table:
         assert self.backend is not None
-        question, rows = self.question, Axis.of(self.question.output(self.backend))
+        question, rows = self.question.plain(), Axis.of(self.question.output(self.backend))
         if order == 1:
             return self._measure(1, pushforward, u, rows)
         outer, inner = self.backend.second_order()

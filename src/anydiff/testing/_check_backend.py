@@ -31,9 +31,9 @@ from anydiff.testing._table import eps_of, is_sparse, joined, widened
 def check_backend(backend: BackendSpec, scenarios: Iterable[Scenario] | None = None) -> Report:
     """Run the conformance suite, or `scenarios`, on `backend`, or raise `AssertionError`.
 
-    Each scenario runs once directly and once prepared at another point. Its result must have the right numbers,
-    structure and precision, and `x` must be left as it was. A backend may refuse complex numbers and wrapped
-    functions with anydiff's structured errors. The `AssertionError` holds the report as `.report`.
+    Each scenario runs once directly and once prepared at another point. Its result must have the right
+    numbers, structure and precision, and `x` must be left as it was. A backend may refuse complex numbers
+    and wrapped functions with anydiff's structured errors. The error holds the report as `.report`.
 
     >>> import anydiff as ad
     >>> ad.testing.check_backend(ad.Autograd()).ok
@@ -53,7 +53,7 @@ def check_backend(backend: BackendSpec, scenarios: Iterable[Scenario] | None = N
 def _run(backend: Backend, s: Scenario, prepared: bool) -> Row:
     question = Question(s.op, s.f, s.x, s.args, s.has_aux, s.kwargs)
     before, label = question.point, s.name + ", prepared" * prepared
-    answer = Answer(question, backend).run(question.moved(before / 64) if prepared else None)
+    answer = Answer(question, backend).run(_elsewhere(question) if prepared else None)
     if answer.exception:
         row = row_for(answer, None, label)
         if _may_refuse(backend, question, answer.exception):
@@ -72,6 +72,11 @@ def _run(backend: Backend, s: Scenario, prepared: bool) -> Row:
             fault = f"aux is {result[1]!r} where {expected[1]!r} belongs."
         verdict = verdict._replace(fault=fault)
     return row_for(answer, verdict, label)
+
+
+def _elsewhere(question: Question) -> Question:
+    """A point to prepare at. A model cannot be moved without changing its type."""
+    return question.moved(question.point / 64) if question.plain() is question else question
 
 
 def _may_refuse(backend: Backend, question: Question, error: Exception) -> bool:

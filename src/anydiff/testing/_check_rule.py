@@ -31,7 +31,7 @@ from anydiff_finitediff import FiniteDiff
 
 _OPERATORS: dict[Mode, Function] = {"forward": pushforward, "reverse": pullback}
 _MOST_ENTRIES = 64
-"""Up to this many in `x` and in `y`, the whole Jacobian is checked, which shows a fault's entry and cause."""
+"""Up to this many in `x` and in `y`, the whole Jacobian is checked, which shows a fault's cause."""
 
 
 def check_rule(
@@ -43,18 +43,18 @@ def check_rule(
     backend: BackendSpec | None = None,
     kwargs: Keywords = None,
 ) -> Report:
-    """Check the derivatives of the wrapped function `g` at `g(x, *args, **kwargs)`, or raise `AssertionError`.
+    """Check a wrapped function's derivatives at `g(x, *args, **kwargs)`, or raise `AssertionError`.
 
-    The pushforward is held to finite differences of `g`'s values, the pullback to their adjoint, and each must
-    be linear in its seed. None of that needs a framework. Second order differentiates the rules on an exact
-    backend and holds the results to differences of the rules. The error holds the report as `.report`.
+    The pushforward is held to finite differences of `g`'s values, the pullback to their adjoint, and each
+    must be linear in its seed. None of that needs a framework. Second order differentiates the rules on an
+    exact backend, against differences of the rules. The error holds the report as `.report`.
 
     Args:
         g: What `custom_rule`, `implicit` or `DifferentiateWith` returned; also as a method.
         x: The point. Choose one with no symmetry, where `g` is smooth.
         *args: The other arguments of `g`.
         order: 1 or 2.
-        backend: The exact backend for second order. By default, the first installed one that can run the rules.
+        backend: The exact backend for second order. By default, an installed one that can run the rules.
         kwargs: The keywords of `g`.
 
     >>> import anydiff as ad, math
@@ -95,8 +95,8 @@ def _unwrapped(g: Any, kwargs: Keywords) -> tuple[Wrapper, Keywords]:
     if not isinstance(g, Wrapper):
         raise UnsupportedInputError(
             f"check_rule got {a_type(g)}, which has no rule of its own.",
-            "Pass what `custom_rule`, `implicit` or `DifferentiateWith` returned. For any other function, use "
-            "`assert_agree` with an exact backend and FiniteDiff().",
+            "Pass what `custom_rule`, `implicit` or `DifferentiateWith` returned. For any other function, "
+            "use `assert_agree` with an exact backend and FiniteDiff().",
         )
     return g, kwargs
 
@@ -143,16 +143,17 @@ class _Check:
                 yield self._linearity(mode, f"{name} is linear")
 
     def _linearity(self, mode: Mode, label: str) -> Row:
-        """The weights differ in sign and size, which shows `abs`, clipping and a seed that is ignored."""
+        """Opposite signs and large weights show `abs`, clipping and a seed that is ignored."""
         axis, given = Axis.of(self._sources[mode]), self._given(mode, self._x)
-        u, v = axis.random(self._rng), axis.random(self._rng)
-        answers = [Answer(self._seeded(mode, seed), given).run() for seed in (u, v, 64 * v - 32 * u)]
+        u = axis.random(self._rng)
+        v = -u * self._rng.integers(5, 9, len(u)) / 8
+        answers = [Answer(self._seeded(mode, seed), given).run() for seed in (u, v, 64 * v + 16 * u)]
         mixture = Answer(answers[2].question, None, "the same mixture of its results for two seeds")
         if failed := [answer for answer in answers if answer.exception]:
             return dataclasses.replace(row_for(failed[0], None, label), backend=None)
         a, b = answers[0].tables[1], answers[1].tables[1]
         error = 64 * (a.error + b.error + 256 * a.eps * (a.scale + b.scale))
-        mixture.tables[1] = a._replace(values=64 * b.values - 32 * a.values, error=error)
+        mixture.tables[1] = a._replace(values=64 * b.values + 16 * a.values, error=error)
         verdict = judge(answers[2], mixture)._replace(cause="the rule is not linear in its seed.")
         return dataclasses.replace(row_for(answers[2], verdict, label), backend=None, _answer=None)
 
@@ -206,7 +207,7 @@ def _installed_hosts() -> list[Backend]:
     hosts = [backend for backend in registry.available_backends() if backend.exact]
     if not hosts:
         raise BackendUnavailableError(
-            "The rules are right at first order, but second order needs an exact backend and none is installed.",
+            "First order is right, but second order needs an exact backend and none is installed.",
             'Pass order=1, or install one with: pip install "anydiff[autograd]"',
         )
     return sorted(hosts, key=lambda b: (b.requires not in sys.modules, b.compiles() != "never", b.name))

@@ -68,8 +68,10 @@ def compare(
         referee = known(question, expected) if expected is not None else _referee(results)
         verdicts = _verdicts(results, referee, rtol)
         if expected is None and not referee.estimates and any(v.fault for v in verdicts.values()):
-            referee = _arbitrated(question, results, rtol) or referee
-            verdicts = _verdicts(results, referee, rtol)
+            other = _arbitrated(question, results, rtol)
+            again = _verdicts(results, other, rtol) if other else {}
+            if other and any(v.fault for v in again.values()):  # It may move the blame, but not lift it.
+                referee, verdicts = other, again
         note = f"The referee is {referee.label}."
         if any(order not in answer.tables for answer in results for order in operator.keep):
             note += " As x is large, some results were taken along random directions only."
@@ -140,14 +142,10 @@ def _referee(results: Sequence[Answer]) -> Answer:
     """Differences come first, as they use no rule and no trace."""
 
     def rank(answer: Answer) -> tuple[bool, ...]:
-        return answer.has_nan(), not _only_evaluates(answer), not answer.estimates
+        return answer.has_nan(), not answer.only_evaluates, not answer.estimates
 
     best = min(results, key=rank)
-    return sharpened(best) if _only_evaluates(best) and len(results) > 1 else best
-
-
-def _only_evaluates(answer: Answer) -> bool:
-    return answer.backend is not None and not answer.backend.first_order().exact
+    return sharpened(best) if best.only_evaluates and len(results) > 1 else best
 
 
 def _arbitrated(question: Question, results: Sequence[Answer], rtol: float | None) -> Answer | None:
@@ -159,14 +157,14 @@ def _arbitrated(question: Question, results: Sequence[Answer], rtol: float | Non
         return None
     if not (finite := [answer for answer in results if not answer.has_nan()]):
         return arbiter
-    nearest = min(finite, key=lambda answer: np.nan_to_num(judge(answer, arbiter, rtol).error, nan=np.inf))
-    return sharpened(nearest) if _only_evaluates(nearest) else nearest
+    candidates = [sharpened(answer) if answer.only_evaluates else answer for answer in finite]
+    return min(candidates, key=lambda answer: np.nan_to_num(judge(answer, arbiter, rtol).error, nan=np.inf))
 
 
 def _verdicts(results: Sequence[Answer], referee: Answer, rtol: float | None) -> dict[Answer, Verdict]:
     verdicts = {answer: judge(answer, referee, rtol) for answer in results}
     # A rough referee could pass exact backends that differ among themselves.
-    exact = [a for a in results if not verdicts[a].fault and not _only_evaluates(a) and not a.estimates]
+    exact = [a for a in results if not verdicts[a].fault and not a.only_evaluates and not a.estimates]
     if len(exact) > 1 and referee not in exact and referee.backend is not None:
         nearest = min(exact, key=lambda answer: verdicts[answer].error)
         for answer in exact:

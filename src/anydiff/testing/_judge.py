@@ -15,7 +15,7 @@ from anydiff.testing._causes import likely_cause, pattern
 from anydiff.testing._table import POINT, Table, largest
 
 NARROW_RTOL = 3e-5
-_PROBES = 3
+_PROBES = 8
 _LEAST_AGREEMENT = 0.1
 """A poor error estimate excuses no difference beyond this share of the largest entry."""
 
@@ -34,6 +34,9 @@ def judge(answer: Answer, referee: Answer, rtol: float | None = None) -> Verdict
     failure = referee.exception
     if failure is None:
         try:
+            if answer.backend is referee.backend and answer.estimates and not answer.has_nan():
+                # It is the referee, or was before that ran in float64. Its rounding is no fault of `f`.
+                return Verdict(max(_distance(answer, referee, k) for k in answer.question.operator.keep))
             verdict = _judge(answer, referee, rtol)
             return _judge_wide(answer, referee, rtol) or verdict if verdict.doubtful else verdict
         except Exception as error:
@@ -64,6 +67,15 @@ def _judge(answer: Answer, referee: Answer, rtol: float | None) -> Verdict:
     return first._replace(error=error, doubtful=any(verdict.doubtful for verdict in verdicts))
 
 
+def _distance(answer: Answer, referee: Answer, order: int) -> float:
+    """The largest difference over the largest entry, of the results or of their products with directions."""
+    whole = answer.whole(order) and referee.whole(order)
+    got, want = ([_whole(order, a)] if whole else a.sketches(order) for a in (answer, referee))
+    with np.errstate(all="ignore"):
+        gap = np.max([np.max(_gap(a, b), initial=0.0) for a, b in zip(got, want, strict=True)])
+    return float(gap) / (max(t.scale for t in want) or max(t.scale for t in got) or 1.0)
+
+
 def _whole(order: int, answer: Answer) -> Table:
     return answer.tables[order].dense()
 
@@ -83,6 +95,19 @@ def _rounding(got: Table, want: Table, scale: float, rtol: float | None) -> Arra
     return (1e-8 if rtol is None else rtol) * size + floor
 
 
+def _inexact_values(got: Table, want: Table, scale: float, rtol: float | None) -> Array:
+    """Differences also see the error of a solver inside `f`. It is smooth, so no estimate shows it."""
+    size = np.nan_to_num(abs(want.values), posinf=0)
+    is_zero = abs(got.values) <= size / 10
+    if rtol is not None:
+        return is_zero * rtol * scale
+    allowed = np.where(is_zero, 1e-8 * scale, 1e-6 * size + np.minimum(1e-5 * size, 1e-8 * scale))
+    # An entry that just fits float32, and is no round number, was computed in it. No solver explains that.
+    digits = np.frexp(got.values.real)[0]
+    is_narrow = (digits * 2**24 % 1 == 0) & (digits * 2**14 % 1 != 0)
+    return np.where(is_narrow & ~is_zero, 0.0, allowed)
+
+
 class _Pair(NamedTuple):
     answer: Answer
     referee: Answer
@@ -97,8 +122,11 @@ class _Pair(NamedTuple):
         if self.answer.warnings or self.referee.warnings:
             estimated = np.minimum(estimated, _LEAST_AGREEMENT * scale)
         allowed = _rounding(got, want, scale, self.rtol) + estimated
-        if (gap > allowed).any():
-            allowed = allowed + _noise(self.answer, view, scale) + _noise(self.referee, view, scale)
+        if self.referee.only_evaluates:
+            allowed = np.maximum(allowed, _inexact_values(got, want, scale, self.rtol))
+        # A referee's estimate already holds its noise.
+        for answer in (self.answer,) if self.referee.estimates else (self.answer, self.referee):
+            allowed = allowed + _noise(answer, view, scale, gap - allowed)
         bad = ~(gap <= allowed) | np.isinf(gap)
         error = float(np.max(gap, initial=0.0)) / (scale or got.scale or 1.0)
         if not bad.any():
@@ -112,20 +140,24 @@ class _Pair(NamedTuple):
             fault += f" (off by {gap[row, column]:.1e}, allowed {allowed[row, column]:.1e})"
         if bad.size == got.rows.size * got.columns.size > 1:
             fault += f"; {bad.sum()} of {bad.size} entries differ{'s' * int(bad.sum() == 1)}"
+        if self.referee.only_evaluates and error < 1e-5 and bad.sum() > 1 and not got.values[bad].all():
+            return Verdict(error, fault + ".", "the loose tolerance of a solver in the function.")
         return Verdict(error, fault + ".", likely_cause(got, want, bad))
 
     def by_direction(self, order: int) -> Verdict:
         """Directions only raise a suspicion. Halving one leads to an entry, which is judged as any other."""
         ours, theirs = self.answer.sketches(order), self.referee.sketches(order)
         got, want = (np.hstack([t.values for t in tables]) for tables in (ours, theirs))
-        error = float(np.max(abs(got - want), initial=0.0)) / (largest(want) or largest(got) or 1.0)
+        error = _distance(self.answer, self.referee, order)
         suspicions = list(map(self._suspicion, ours, theirs))
         if max(suspicions) <= 1 and not (self.answer.warnings or self.referee.warnings):
             return Verdict(error, doubtful=True)
         u, v = self.answer.question.directions[int(np.argmax(suspicions))]
         i = self._narrow(u, lambda part: (order, part, v))
         j = self._narrow(v, lambda part: (order, _unit(u, i), part)) if ours[0].name == "hessian" else 0
-        scale = max((a.tables[order].scale for a in self[:2] if order in a.tables), default=0.0)
+        scale = max(
+            (a.tables[order].scale for a in (self.answer, self.referee) if order in a.tables), default=0.0
+        )
         verdict = self.by_entry(
             functools.partial(_piece, order, i, j), scale or largest(want) / len(u) ** 0.5
         )
@@ -165,7 +197,7 @@ def _unit(like: Array, index: int) -> Array:
 
 
 def _piece(order: int, i: int, j: int, answer: Answer) -> Table:
-    """Column `i` of a Jacobian, entry `i, j` of a Hessian, or entry `i` of a result that is shaped like `x`."""
+    """Column `i` of a Jacobian, entry `i, j` of a Hessian, or entry `i` of any other result."""
     point = answer.question.point
     name, rows, columns = answer.question.form(order, answer.backend)
     table = answer.along(order, _unit(point, i), _unit(point, j))
@@ -177,21 +209,25 @@ def _piece(order: int, i: int, j: int, answer: Answer) -> Table:
     )
 
 
-def _noise(answer: Answer, view: Callable[[Answer], Table], scale: float) -> Array:
-    """How far each entry moves when `x` moves by its rounding, or by a fixed step: no result is surer than that."""
-    question, noise = answer.question, 0.0
-    if answer.backend is None or answer.estimates:
+def _noise(answer: Answer, view: Callable[[Answer], Table], scale: float, unexplained: Array) -> Array:
+    """How far each entry moves when `x` moves by its rounding or by a fixed step. No result is surer."""
+    question, noise = answer.question, np.zeros_like(unexplained)
+    # More than this is no rounding but a jump, where a difference between backends is worth knowing.
+    most = max(10 * question.eps**0.5, 1e3 * answer.nominal) * max(scale, 1.0)
+    wanted = (unexplained > 0) & (unexplained <= most)
+    if answer.backend is None or not wanted.any():
         return noise
     coarse, size = answer.nominal > 1e3 * question.eps, abs(question.point)
-    step = answer.nominal * np.maximum(size, 1) if coarse else 2 * question.eps * size
+    step = answer.nominal * np.maximum(size, 1) if coarse else 3 * question.eps * size
     rng, values = np.random.default_rng(1), view(answer).values
     for _ in range(_PROBES):
         nearby = Answer(question.moved(step * question.inputs.random(rng)), answer.backend).run()
         if nearby.exception is None:
-            noise = np.fmax(noise, abs(view(nearby).values - values))
-    # More than this is no rounding but a jump, where a difference between backends is worth knowing.
-    most = max(10 * question.eps**0.5, 1e3 * answer.nominal) * max(scale, 1.0)
-    return np.where(noise <= most, 4 * noise, 0.0)
+            moved = 4 * abs(view(nearby).values - values)
+            noise = np.maximum(noise, np.where(moved <= most, moved, 0.0))
+        if (noise >= unexplained)[wanted].all():
+            break
+    return noise
 
 
 def _number(value: Array) -> str:

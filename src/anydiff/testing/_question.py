@@ -60,9 +60,13 @@ class Question:
         self.eps = eps_of(self.inputs.specs)
         self._output: Layout | None = None
 
-    def at(self, x: Any, args: tuple[Any, ...] | None = None, kwargs: Keywords = None) -> Question:
-        args = self.args if args is None else args
-        return Question(self.op, self.f, x, args, self.has_aux, kwargs or self.kwargs)
+    def plain(self) -> Question:
+        """The same call with each model in `x` as a dict of its parameters, which can be replaced."""
+        layout = self.layout
+        if layout.derivative == layout.structure:
+            return self
+        x = layout._replace(structure=layout.derivative).fill(self._arrays)
+        return Question(self.op, functools.partial(_on_model, self.f, layout), x, self.args, **self.options)
 
     def ask(self, op: Function, backend: Backend, *seed: Any) -> Any:
         """What any operator gives for this function and point, less `aux`."""
@@ -121,21 +125,22 @@ class Question:
 
     def moved(self, step: Array) -> Question:
         """The same call at `x + step`, with the same kinds of array."""
-        arrays = list(self._arrays)
+        plain, arrays = self.plain(), list(self._arrays)
         for index, a in enumerate(self.inputs.cut(self.point + step)):
             framework, spec = framework_of(arrays[index]), self.inputs.specs[index]
-            with framework.scope(self.eps < 1e-10):
+            with framework.scope(spec.dtype in ("float64", "complex128")):
                 arrays[index] = cast(convert(a, framework, framework.device(arrays[index])), spec.dtype)
-        return self.at(self.layout.fill(arrays))
+        return Question(self.op, plain.f, plain.layout.fill(arrays), self.args, **self.options)
 
     def widened(self) -> Question:
         """The same call in float64."""
-        template, arrays = read_call(self.x, self.args, self.kwargs, detach_models=True)
+        plain = self.plain()
+        template, arrays = read_call(plain.x, self.args, self.kwargs)
         for index, a in enumerate(arrays):
             with framework_of(a).scope(True):
                 arrays[index] = cast(a, at_precision(spec_of(a), "float64").dtype)
         (x, *args), kwargs = template.bind(arrays)
-        return self.at(x, tuple(args), kwargs)
+        return Question(self.op, plain.f, x, tuple(args), self.has_aux, kwargs)
 
     @property
     def is_large(self) -> bool:
@@ -150,3 +155,7 @@ class Question:
 
     def __str__(self) -> str:
         return f"{self.operator.name} of {name_and_place(self.f)} at {self.layout}"
+
+
+def _on_model(f: Function, layout: Layout, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return f(layout.fill(read_input(x)[1]), *args, **kwargs)

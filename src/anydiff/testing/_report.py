@@ -108,8 +108,8 @@ class Report:
         head, *body = self._cells()
         rows = [line("td", (*cells, "\n".join(r._details))) for cells, r in zip(body, self.rows, strict=True)]
         return (
-            f"<table><caption>{html.escape(self._title)}</caption><thead>{line('th', (*head, 'details'))}</thead>"
-            f"<tbody>{''.join(rows)}</tbody></table>"
+            f"<table><caption>{html.escape(self._title)}</caption>"
+            f"<thead>{line('th', (*head, 'details'))}</thead><tbody>{''.join(rows)}</tbody></table>"
         ) + "".join(f"<p>{html.escape(note)}</p>" for note in self._notes)
 
     def plot(self, ax: Any = None) -> Any:
