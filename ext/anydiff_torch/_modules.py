@@ -9,7 +9,10 @@ import torch
 
 def parameters(module: torch.nn.Module) -> dict[str, Any]:
     """The trainable parameters. One that is tied appears once, under its first name."""
-    return {name: p for name, p in module.named_parameters() if p.requires_grad}
+    # A plain tensor was put there by `with_parameters`, in the place of a trainable one.
+    return {
+        n: p for n, p in module.named_parameters() if p.requires_grad or not isinstance(p, torch.nn.Parameter)
+    }
 
 
 def with_parameters(module: torch.nn.Module, values: dict[str, Any]) -> torch.nn.Module:

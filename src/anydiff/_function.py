@@ -25,6 +25,7 @@ class Traced:
         self._framework = framework_for(backend)
         self.direct = self._framework.runner(getattr(backend, "check_cuts", True))
         """Runs the `form` that has worked so far, and diagnoses nothing."""
+        self._untraced = self._framework.runner(False)
 
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         form = self.form
@@ -43,7 +44,8 @@ class Traced:
     def _run(
         self, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:
-        return self.direct(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
+        runner = self.direct if xs else self._untraced
+        return runner(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
 
     def _recover(
         self, native: Exception, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays

@@ -85,9 +85,7 @@ def test_auto_takes_differences_only_with_a_warning_that_says_why(prepared):
     def f(x):
         return (opaque(x) ** 2).sum()
 
-    with pytest.warns(
-        UserWarning, match=r"(?s)finite differences.*Jax\(\): .*test_backends|support"
-    ) as caught:
+    with pytest.warns(UserWarning, match=r"(?s)finite differences.*Jax\(\): .*support.py:\d+") as caught:
         grad = ad.prepare(ad.gradient, f, ad.Auto(), X)(X) if prepared else ad.gradient(f, ad.Auto(), X)
     assert len(caught) == 1
     close(grad, 2 * X, ad.FiniteDiff())

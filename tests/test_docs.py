@@ -1,0 +1,66 @@
+"""Every example in the README, the manual and the docstrings runs, and a user's mypy can check a call."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import anydiff
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
+]
+MODULES = [
+    module.name
+    for package in ("anydiff", "anydiff_finitediff")
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+    if ">>> " in Path(module.module_finder.find_spec(module.name).origin).read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_of_a_page_runs_in_order(page, tmp_path, monkeypatch):
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "page"})
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples_give_what_they_show(name):
+    result = doctest.testmod(importlib.import_module(name))
+    assert result.attempted and not result.failed
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    assert [name for name in anydiff.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+
+
+def test_the_readme_gives_the_command_that_ci_runs():
+    assert (ROOT / ".ci" / "run").read_text().splitlines()[-1] in (ROOT / "README.md").read_text()
+
+
+def test_a_users_mypy_checks_calls(tmp_path):
+    (tmp_path / "user.py").write_text("""import anydiff as ad
+grad: ad.Prepared = ad.prepare(ad.gradient, abs, ad.Jax(mode="forward"), 1.0)
+ad.Torch(mode="sideways")
+ad.gradient(abs, 1.0, ad.Jax())
+ad.gradient(abs, "jax", 1.0, has_aux="yes")
+ad.gradiant
+""")
+    skipped = "".join(
+        f"[mypy-{name}.*]\nfollow_imports = skip\n" for name in ("torch", "jax", "scipy", "matplotlib")
+    )
+    (tmp_path / "mypy.ini").write_text(f"[mypy]\nfollow_imports = silent\n{skipped}")
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", "user.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert set(re.findall(r"user.py:(\d+): error", done.stdout)) == {"3", "4", "5", "6"}
