@@ -5,11 +5,13 @@ s: positive definite, but with triangles that differ. All entries of the real on
 """
 
 import numpy as np
-from scipy import stats  # noqa: F401
+from scipy import interpolate, sparse, stats  # noqa: F401
 
 X = np.array([0.31, 0.72, 0.18, 0.55, 0.87, 0.43, 0.64, 0.26, 0.93, 0.12, 0.49, 0.78])
 K = np.array([0.5, -1.5, 2.0])
 IDX = np.array([2, 0, 2])
+QUICK = {"xla_backend_optimization_level": 0}
+"""Options for XLA, since compiling is what takes the time."""
 
 ARRAYS = {
     "v": "x[:3]",
@@ -39,7 +41,7 @@ _EXAMPLES = {
     "numpy": {
         """acos asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 negative positive sin sinh sqrt square
         tan tanh deg2rad radians rad2deg degrees exp2 reciprocal i0""": "f(v)",
-        "abs ceil floor trunc fix rint sign fabs cbrt signbit modf frexp": "f(5 * v - 2)",
+        "abs ceil floor trunc rint sign fabs cbrt signbit modf frexp": "f(5 * v - 2)",
         "abs sign conj real imag angle iscomplex isreal iscomplexobj isrealobj exp sqrt log var std": "f(z)",
         "acosh": "f(v + 1)",
         "isfinite isinf isnan": "f(holed(v))",
@@ -112,7 +114,7 @@ _EXAMPLES = {
             "f(holed(r), 1)"
         ),
         "nan_to_num": "f(holed(v), nan=2.0)",
-        "average": "f(r, 1, w)",
+        "average": "f(r), f(r, 1, w, True), f(c, (1, 0), r.T)",
         "quantile percentile": "f(u, [0.3, 1]), f(r, 0.4, 1, keepdims=True), f(u, 0.5, method='lower')",
         "cov corrcoef": "f(r), f(v, w)",
         "partition argpartition": "f(u, 2)",
@@ -137,7 +139,7 @@ _EXAMPLES = {
         "round around": "f(v * 1.01, 1)",
         "diff": "f(u, 2), f(r, axis=0, prepend=t)",
         "ediff1d": "f(r, to_end=t)",
-        "gradient": "f(u, t), f(r, axis=1, edge_order=2), f(v, np.cumsum(w))",
+        "gradient": "f(u, t), f(r, axis=1, edge_order=2), f(v, w - X[3:6] + [0, 1, 2], edge_order=2), f(r)",
         "trapezoid": "f(r, w), f(v, dx=t)",
         "unwrap": "f(9 * u)",
         "real_if_close": "f(v + 0j)",
@@ -146,6 +148,8 @@ _EXAMPLES = {
         "polyval": "f(v, r), f([1, 2], t)",
         "polyadd polysub polymul": "f(u, v)",
         "polyder polyint vander": "f(v)",
+        "poly1d.__init__": "np.poly1d(v - 0.31)(w), np.poly1d(v, True).deriv()(t)",
+        "roots": "f(v), f(v - 0.5)",
         "polyfit": "f(u, u**3, 2)",
         "apply_along_axis": "f(lambda row: np.array([row[0], row @ row]), 1, r)",
         "apply_over_axes": "f(np.sum, c, [0, 2])",
@@ -190,7 +194,7 @@ _EXAMPLES = {
         "cbrt gamma gammasgn rgamma i0 i1 i0e i1e j0 j1": "f(5 * v - 2)",
         "exprel": "f(v - 0.3)",
         "beta betaln binom boxcox boxcox1p huber pseudo_huber kl_div poch rel_entr xlog1py xlogy": "f(v, w)",
-        "gammainc gammaincc iv ive jv kv kve yv stdtr": "f(1.5, v)",
+        "gammainc gammaincc iv ive jv kv kve yv pdtr stdtr": "f(1.5, v)",
         "polygamma": "f(1, v)",
         "multigammaln": "f(v + 2, 3)",
         "betainc hyp1f1": "f(2.0, 3.5, v)",
@@ -210,7 +214,7 @@ _EXAMPLES = {
         "cho_factor": "np.triu(f(s)[0])",
         "cho_solve lu_solve": "f((s, True if 'cho' in f.__name__ else np.array([2, 1, 2], np.int32)), v)",
         "lu_factor det inv svdvals svd pinv norm qr": "f(m)",
-        "eigvals": "f(s)",
+        "eig eigvals": "f(s)",
         "lstsq": "f(r.T, v)",
         "expm": "f(m), f(-9 * m)[0]",
         "solve_sylvester": "f(s, r[:, :2], r.T)",
@@ -224,6 +228,16 @@ _EXAMPLES = {
         "multivariate_normal": "f(v, s).logpdf(r)",
         "multivariate_normal.logpdf multivariate_normal.pdf": "f(r, v, s), f(K, cov=t), f(K, w, t)",
     },
+    "scipy.spatial.distance": {
+        "cdist": "f(r, m), f(r, r), f(r, [K], 'cityblock')",
+        "pdist": "f(m), f(m, 'sqeuclidean'), f(m, 'chebyshev')",
+        "squareform": "f(v), f(m, checks=False)",
+    },
+    "scipy.interpolate": {
+        "PPoly.__call__": "f(spline := interpolate.CubicSpline([0, 0.3, 0.5, 0.9], X[:4]), r), f(spline, t, 1)"
+    },
+    "numpy.polynomial.polyutils": {"trimseq": "f(v), np.polynomial.Polynomial(v - 0.18).deriv()(w)"},
+    "scipy.sparse.linalg": {"spsolve": "f(sparse.csr_array(X[:9].reshape(3, 3)), z)"},
     "scipy.optimize": {"rosen rosen_der rosen_hess": "f(v)", "rosen_hess_prod": "f(v, w)"},
     "scipy.integrate": {
         "cumulative_trapezoid simpson trapezoid": "f(u, dx=0.5), f(v, np.cumsum(w))",

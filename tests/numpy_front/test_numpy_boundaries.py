@@ -144,6 +144,16 @@ def swallows(x):
         return 0.0
 
 
+def remembers_roughly(x, last=X):
+    return 1.0 if np.allclose(x, last) else np.sum(x)
+
+
+def fills_a_record(x):
+    record = np.zeros(1, [("a", float)])
+    record["a"] = x[0]
+    return record["a"][0]
+
+
 def remembers(x, last=X):
     return 1.0 if (x == last).all() else np.sum(x)
 
@@ -161,6 +171,8 @@ REFUSED = {
     "tobytes": lambda x: np.frombuffer(x.tobytes()),
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "text": lambda x: float(f"{x[0]:.17g}"),
+    "array()": lambda x: np.array([str(x[0])], float),
+    "astype()": lambda x: x.astype(str).astype(float),
     "subprocess": lambda x: len(subprocess.check_output([sys.executable, "-c", f"print({x[0]})"])) * x,
     "key": lambda x: {x[0]: 1.0}[x[0]],
     "sparse": lambda x: (x[0] * scipy.sparse.eye_array(3)) @ x,
@@ -182,7 +194,7 @@ def test_what_is_not_covered_is_refused_with_its_line_and_the_remedy(backend, ca
 
 
 @BACKENDS
-@pytest.mark.parametrize("f", [swallows, remembers])
+@pytest.mark.parametrize("f", [swallows, remembers, remembers_roughly, fills_a_record])
 def test_a_path_that_plain_numpy_would_not_differentiate_is_refused(backend, f):
     with pytest.raises(ad.UntraceableError):
         ad.gradient(ad.from_numpy(f), backend, X)

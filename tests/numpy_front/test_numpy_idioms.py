@@ -7,18 +7,21 @@ import math
 import numbers
 import operator
 
+import jax
 import numpy as np
 import plain_helpers as helpers
 import pytest
 import scipy.sparse
-import scipy.special
+import scipy.sparse.linalg
 import scipy.stats
+from table_examples import QUICK
 
 import anydiff as ad
 
 X = np.array([0.7, -0.4, 1.3])
 MATRIX = np.arange(9.0).reshape(3, 3) / 4
 SPARSE = scipy.sparse.csr_array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4], [5, 0, 0]])
+FACTOR = scipy.sparse.linalg.splu(scipy.sparse.csc_array(MATRIX + np.eye(3)))
 DATA = np.array([0.3, 1.1, 2.5, 0.9])
 BACKENDS = pytest.mark.parametrize("backend", [ad.Jax(), ad.Torch(), ad.Autograd()], ids=lambda b: b.name)
 
@@ -27,6 +30,13 @@ def fill_zeros(x):
     out = np.zeros(4)
     for i in range(3):
         out[i + 1] = out[i] * x[i] + x[i] ** 2
+    return out
+
+
+def read_ahead_of_the_loop(x):
+    out = np.ones(4)
+    for i, previous in enumerate(out[:-1]):
+        out[i + 1] = previous * x[i]
     return out
 
 
@@ -112,6 +122,14 @@ def masks(x):
     return y
 
 
+@np.errstate(all="ignore")
+def singular_entries_thrown_away(x):
+    inverse = ((x[:, None] - x) ** 2) ** -0.5
+    np.fill_diagonal(inverse, 0)
+    nested = np.where(x < 0, x, np.where(x < 1, x * np.log(x), np.sqrt(x - 1)))
+    return inverse @ x + nested + np.nansum(np.sqrt(x)) + np.log(x * [1, 0, 1])[[0, 2]].sum()
+
+
 def repeated_indices(x):
     y, z, w = np.zeros(2), np.ones(2), np.ones(2)
     np.add.at(y, [0, 1, 0], x**2)
@@ -149,7 +167,7 @@ def loop_until(x):
 def type_tests(x):
     assert isinstance(x, np.ndarray) and type(x) is np.ndarray and not np.isscalar(x)
     assert isinstance(x[0], (float, numbers.Real)) and np.isscalar(x[0]) and type(float(x[0])) is float
-    assert x.dtype == float and not hasattr(x, "value")
+    assert x.dtype == float and not hasattr(x, "value") and not hasattr(x[0], "__len__")
     try:
         len(x[0])
     except TypeError:
@@ -176,8 +194,9 @@ def higher_order(x):
 
 
 def local_import(x):
-    import numpy
     from math import exp
+
+    import numpy
 
     return numpy.array([exp(x[0]), x[1]])
 
@@ -232,7 +251,16 @@ def flat_and_shape(x):
 
 
 COMPILED = {
-    **{f.__name__: f for f in (fill_zeros, add_to_slices, write_through_views, views_from_before_the_write)},
+    **{
+        f.__name__: f
+        for f in (
+            fill_zeros,
+            read_ahead_of_the_loop,
+            add_to_slices,
+            write_through_views,
+            views_from_before_the_write,
+        )
+    },
     **{
         f.__name__: f
         for f in (copies_are_not_views, write_to_a_copy_of_a_constant, constant_changes_after_use)
@@ -245,7 +273,9 @@ COMPILED = {
         f.__name__: f
         for f in (out_arguments, type_tests, python_numbers, higher_order, local_import, objects)
     },
-    **{f.__name__: f for f in (logs, statements, object_arrays, flat_and_shape)},
+    **{
+        f.__name__: f for f in (singular_entries_thrown_away, logs, statements, object_arrays, flat_and_shape)
+    },
     "asarray": lambda x: np.asarray(x) ** 2 + np.atleast_1d(x[0]),
     "array_of_entries": lambda x: np.array([[x[0], x[1] ** 2], [1, x[2]]]),
     "list_operands": lambda x: np.sin([x[0], 1.0]) * [x[1], 2] + np.dot([x[2], 1], [[1, 2], [3, x[0]]]),
@@ -257,6 +287,8 @@ COMPILED = {
         SPARSE @ x**2 + SPARSE.dot(x) + (np.append(x, 1) @ SPARSE)[0] + scipy.sparse.csc_matrix(SPARSE) * x
     ),
     "polynomials": lambda x: np.poly1d([1, 2, 3])(x) + np.polynomial.Polynomial([1, 2, 3])(x),
+    "floors": lambda x: np.sqrt(np.maximum(x, 0)) + np.sqrt(np.clip(x, 0, None)),
+    "factored": lambda x: FACTOR.solve(x**2) + FACTOR.solve(x, "T"),
     "draws": lambda x: np.random.default_rng(0).normal(x, x[0]) ** 2,
     "vectorize": lambda x: np.vectorize(lambda a, b: math.sin(a * b))(x, 2),
     "likelihood": lambda x: (
@@ -274,7 +306,7 @@ BRANCHING = {f.__name__: f for f in (masks, branch, loop_until)}
 EAGER = {
     "catches_linalg_error": catches_linalg_error,
     "student": lambda x: scipy.stats.t.logpdf(DATA, x[2], x[1], x[0]),
-    "simple_eigenvector": lambda x: np.linalg.eigh(np.eye(3) + np.outer(x, x))[1][:, -1],
+    "simple_eigenvector": lambda x: np.linalg.eigh(np.eye(3) + np.outer(x, x))[1][:, -1] ** 2,
 }
 
 
@@ -300,10 +332,9 @@ def test_idiom_has_the_right_jacobian(backend, name):
 
 @pytest.mark.parametrize("name", COMPILED)
 def test_idiom_compiles(name):
-    check(
-        ad.prepare(ad.value_and_jacobian, ad.from_numpy(COMPILED[name]), ad.Jax(compile=True), X + 0.1),
-        COMPILED[name],
-    )
+    g = ad.from_numpy(COMPILED[name])
+    with jax.enable_x64(True):
+        check(jax.jit(lambda x: (g(x), jax.jacrev(g)(x)), compiler_options=QUICK), COMPILED[name])
 
 
 @pytest.mark.parametrize("name", BRANCHING)
@@ -314,7 +345,7 @@ def test_a_branch_on_a_value_is_not_frozen(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["write_through_views", "repeated_indices", "objects", "sparse", "likelihood"]
+    "name", ["write_through_views", "repeated_indices", "objects", "factored", "likelihood"]
 )
 @BACKENDS
 def test_second_order(backend, name):
@@ -323,3 +354,17 @@ def test_second_order(backend, name):
 
     expected = differences(lambda x: differences(f, x, 1e-4), X, 1e-4)
     np.testing.assert_allclose(ad.prepare(ad.hessian, f, backend, X)(X), expected, rtol=1e-3, atol=1e-5)
+
+
+@BACKENDS
+def test_a_squared_norm_is_smooth_at_zero(backend):
+    def f(x):
+        return (
+            np.linalg.norm(x) ** 2
+            + np.sum(np.abs(x) ** 2)
+            + np.sum(x ** np.arange(3))
+            + np.sinc(x[0] / np.pi)
+        )
+
+    hessian = ad.prepare(ad.hessian, f, backend, np.zeros(3))(np.zeros(3))
+    np.testing.assert_allclose(hessian, np.diag([4 - 1 / 3, 4, 6]), rtol=1e-14)

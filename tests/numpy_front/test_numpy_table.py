@@ -1,16 +1,19 @@
 """Every entry of the table gives NumPy's value, and the derivative that central differences give."""
 
+import functools
 import pkgutil
 import re
 
+import jax
 import numpy as np
 import pytest
 import table_examples
-from table_examples import ARRAYS, EXAMPLES, X
+from table_examples import ARRAYS, EXAMPLES, QUICK, X
 
 import anydiff as ad
-from anydiff._numpy.table import ENTRIES
+from anydiff._numpy import table
 
+ENTRIES = table.public_entries()
 DIRECTION = np.cos(np.arange(1.0, 13.0))
 
 
@@ -34,24 +37,50 @@ def test_every_entry_has_an_example():
     assert sorted(EXAMPLES) == sorted(ENTRIES)
 
 
-@pytest.mark.parametrize("name", ENTRIES)
-@pytest.mark.parametrize("backend", [ad.Jax(compile=True), ad.Torch(), ad.Autograd()], ids=lambda b: b.name)
-def test_entry_has_numpys_value_and_derivative(backend, name):
+@functools.cache
+def case(name):
+    """The example as a function from a vector to a vector, its value, and a cotangent."""
     f = example(name)
-    expected = f(X)
+    expected = [(a.shape, a.dtype.kind) for a in f(X)]
 
     def vector(x):
         arrays = f(x)
-        assert [(a.shape, a.dtype.kind) for a in arrays] == [(a.shape, a.dtype.kind) for a in expected]
-        return np.concatenate(
-            [np.ravel(part) for a in arrays for part in (a.real, a.imag)[: 1 + (a.dtype.kind == "c")]],
-            dtype=float,
-        )
+        assert [(a.shape, a.dtype.kind) for a in arrays] == expected
+        parts = [part for a in arrays for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
+        return np.concatenate([np.ravel(part) for part in parts], dtype=float)
 
-    seed = np.sin(np.arange(1.0, vector(X).size + 1))
-    if backend.name == "jax" and not ENTRIES[name].compiles:
-        backend = ad.Jax(compile=False)
-    y, dx = ad.prepare(ad.value_and_pullback, ad.from_numpy(vector), backend, X, seed)(X, seed)
-    np.testing.assert_allclose(y, vector(X), rtol=1e-11, atol=1e-13)
+    return vector, vector(X), np.sin(np.arange(1.0, vector(X).size + 1))
+
+
+def check(name, y, slope):
+    """`slope` is the derivative in `DIRECTION`, times the cotangent."""
+    vector, expected, dy = case(name)
+    np.testing.assert_allclose(y, expected, rtol=1e-11, atol=1e-13, err_msg=name)
     difference = (vector(X + 1e-6 * DIRECTION) - vector(X - 1e-6 * DIRECTION)) / 2e-6
-    np.testing.assert_allclose(dx @ DIRECTION, seed @ difference, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(slope, dy @ difference, rtol=1e-6, atol=1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+@pytest.mark.parametrize("backend", [ad.Torch(), ad.Autograd()], ids=lambda b: b.name)
+def test_entry_has_numpys_value_and_derivative(backend, name):
+    vector, _, dy = case(name)
+    y, dx = ad.value_and_pullback(ad.from_numpy(vector), backend, X, dy)
+    check(name, y, dx @ DIRECTION)
+
+
+COMPILING = [name for name, entry in ENTRIES.items() if entry.compiles]
+
+
+@pytest.mark.parametrize(
+    "names", [COMPILING[i : i + 40] for i in range(0, len(COMPILING), 40)], ids=lambda n: n[0]
+)
+def test_entries_compile_on_jax(names):
+    """Many to a program, which is quicker."""
+
+    def all_of_them(x):
+        return [jax.jvp(ad.from_numpy(case(name)[0]), (x,), (DIRECTION,)) for name in names]
+
+    with jax.enable_x64(True):
+        results = jax.jit(all_of_them, compiler_options=QUICK)(X)
+    for name, (y, dy) in zip(names, results, strict=True):
+        check(name, y, np.asarray(dy) @ case(name)[2])

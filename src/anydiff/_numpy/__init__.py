@@ -1,7 +1,8 @@
 """The NumPy front end: runs plain-NumPy code on a framework's arrays.
 
 `front` wraps the arguments in a `proxy.Proxy` and runs a copy of the function that `rewrite` has threaded
-through `hooks`. `calls` decides what each call in it becomes: mostly a look-up in `table`, which `rules` fill.
+through `hooks`. `calls` decides what each call in it becomes: mostly a look-up in `table`, which `rules`
+fill.
 """
 
 from anydiff._numpy import rules  # noqa: F401

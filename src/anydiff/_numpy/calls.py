@@ -16,7 +16,7 @@ from anydiff._numpy import table
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_native, is_native_code, reaches_proxy
-from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.proxy import Caller, Proxy
 from anydiff._numpy.refusals import is_library, public_name
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.rules import creation, methods, python, sparse, ufuncs
@@ -43,8 +43,14 @@ _CACHED = type(functools.cache(abs))
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
-    if running.trace is None:
+    if (trace := running.trace) is None:
         return function
+    if trace.formatted and python.may_parse(function):
+        return python.guard_parser(function, _resolve(function))
+    return _resolve(function)
+
+
+def _resolve(function: Any) -> Any:
     if (extended := table.lookup(function)) is not None:
         return extended
     cls = type(function)
@@ -70,7 +76,7 @@ def callee(function: Any) -> Any:
         return special
     if id(function) in _TAKE_FUNCTIONS:
         return lambda *args, **kwargs: function(
-            *map(_callback, args), **{k: _callback(v) for k, v in kwargs.items()}
+            *map(callee, args), **{k: callee(v) for k, v in kwargs.items()}
         )
     if cls is np.vectorize:
         return _when_reached(
@@ -81,14 +87,6 @@ def callee(function: Any) -> Any:
     if type(cls.__call__) is types.FunctionType:
         return functools.partial(callee(cls.__call__), function)
     return _compiled(function)
-
-
-def _callback(value: Any) -> Any:
-    return (
-        callee(value)
-        if callable(value) and not isinstance(value, type)
-        else python.SPECIAL.get(id(value), value)
-    )
 
 
 def rewritten(function: types.FunctionType) -> Function:
@@ -181,7 +179,7 @@ def _name(function: Any) -> str:
     name = getattr(function, "__name__", None) or type(function).__name__
     if isinstance(function, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, None) is function:
         return f"scipy.special.{name}"
-    module = getattr(function, "__module__", None) or type(function).__module__
+    module = getattr(function, "__module__", None) or "builtins"
     return public_name(module, name) if is_library(module) and module != "builtins" else name
 
 
@@ -248,6 +246,8 @@ def _compiled(function: Any) -> Any:
         return function
     if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in python.SAMPLERS:
         return _when_traced(function, functools.partial(python.SAMPLERS[function.__name__], this))
+    if type(this).__name__ == "SuperLU":
+        return _when_traced(function, functools.partial(sparse.solve_factored, this))
     is_method = this is not None and not isinstance(this, types.ModuleType)
     module = (type(this).__module__ if is_method else getattr(function, "__module__", None)) or ""
     if is_native_code(type(function).__module__) or is_native_code(module):
@@ -262,7 +262,7 @@ def _compiled(function: Any) -> Any:
     return _opaque(function)
 
 
-def _handle(protocol: str, function: Any) -> Function:
+def _handle(protocol: Caller, function: Any) -> Function:
     return (
         _numpy(function)
         if protocol == "numpy"

@@ -59,23 +59,25 @@ def settle(trace: Trace) -> None:
 
 
 def _set(container: Any, key: Any, value: Any) -> None:
+    if not isinstance(container, (dict, type)) and key in getattr(container, "__dict__", ()):
+        container = vars(container)
     if isinstance(container, dict):
         container.pop(key) if value is _ABSENT else container.update({key: value})
         return
     # A class's own `__setattr__` has seen this write already.
-    base: Any = next(cls for cls in (type, types.ModuleType, object) if isinstance(container, cls))
+    base: Any = next(cls for cls in (type, object) if isinstance(container, cls))
     base.__delattr__(container, key) if value is _ABSENT else base.__setattr__(container, key, value)
 
 
 def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
-    cls = type(value)
+    cls: Any = type(value)
     if cls is Proxy:
         if value.tracing is not trace:
             return value
         if (real := getattr(value, "real_array", None)) is not None:
             return real
         return _ABSENT if to_numpy(value.native) is None else value.concrete()
-    if depth > _MAX_DEPTH or not (cls in (list, dict) or issubclass(cls, tuple)):
+    if depth > _MAX_DEPTH or not (cls in (list, dict) or tuple in cls.__mro__):
         return value
     old = list(value.values() if cls is dict else value)
     new = [item if type(item) in INERT else _plain(item, trace, depth + 1) for item in old]

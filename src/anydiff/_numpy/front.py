@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._framework import Array
-from anydiff._numpy import calls, escapes, native
+from anydiff._numpy import calls, escapes
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import array, find, is_native, lift, wrap
@@ -47,7 +47,7 @@ class FromNumPy:
     def __reduce__(self) -> Any:
         # As a decorator it has taken the function's name, under which pickle would look for the function.
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: object = functools.reduce(
             lambda a, part: getattr(a, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         return name if found is self else (FromNumPy, (self.__wrapped__,))
@@ -57,7 +57,7 @@ class FromNumPy:
 
 
 def run(f: Callable[..., Any], outer: Trace | None, args: Any, kwargs: Any) -> Any:
-    """`f(*args, **kwargs)`, from the framework's arrays to the same. `outer` has the proxies that `f` closes over."""
+    """`f(*args, **kwargs)` on a framework's arrays. `outer` has the proxies that `f` closes over."""
     if len(args) == 1 and not kwargs and is_native(args[0]):
         leaves, structure, arrays = list(args), None, args
     else:
@@ -120,6 +120,8 @@ def _guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any
             raise
     if trace.failure is not None:
         raise trace.failure
+    if trace.suspicion is not None and find(tree.flatten(value)[0]) is None:
+        raise trace.suspicion
     return value
 
 
@@ -145,7 +147,4 @@ def _close(trace: Trace) -> None:
         if shadow.tracing is trace:
             shadow.close()
     trace.closed = True
-    trace.shadows, trace.touched, trace.lent, trace.failure = {}, {}, {}, None
-
-
-native.enter = run
+    trace.shadows, trace.touched, trace.lent, trace.failure, trace.suspicion = {}, {}, {}, None, None

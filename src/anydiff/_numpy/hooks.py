@@ -17,7 +17,7 @@ from anydiff._numpy.rules.indexing import getitem, setitem
 from anydiff._numpy.rules.methods import set_flat
 from anydiff._numpy.rules.sparse import is_sparse, sparse_operator
 from anydiff._numpy.trace import running
-from anydiff._numpy.values import INERT, find, is_native, load, substitute, wrap
+from anydiff._numpy.values import INERT, entries, find, is_native, load, substitute, wrap
 
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
@@ -27,7 +27,7 @@ _PLAIN = (INERT - {str, bytes}) | {Proxy, np.ndarray, tuple}
 
 
 def hooks(callee: Callable[[Any], Any]) -> Hooks:
-    """The hooks, given the one for calls, through which they reach the methods that Python would call itself."""
+    """The hooks, given the one for calls, by which they reach the methods that Python calls itself."""
 
     def method(value: Any, name: str) -> Any:
         function = getattr(type(value), name, None)
@@ -84,18 +84,24 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         else:
             (touch(a) if isinstance(a, (list, dict)) and type(value) not in INERT else a)[key] = value
 
+    def iterable(value: Any) -> Any:
+        if type(value) is np.ndarray or type(value) is Proxy or type(value) in INERT:
+            return entries(value)
+        return own() if (own := method(value, "__iter__")) else value
+
     def attribute(operands: Any) -> Any:
         a, name = operands
         if type(a) is types.ModuleType or type(a) is Proxy:
             return load(getattr(a, name))
         a = load(a)
-        descriptor = getattr(type(a), name, None)
+        cls: Any = type(a)
+        descriptor = getattr(cls, name, None)
         if (
             type(descriptor) is property
             and type(descriptor.fget) is types.FunctionType
             and type(a) is not Proxy
         ):
-            if type(a).__getattribute__ is object.__getattribute__ and not hasattr(type(a), "__getattr__"):
+            if cls.__getattribute__ is object.__getattribute__ and not hasattr(cls, "__getattr__"):
                 return load(callee(descriptor.fget)(a))
         elif type(descriptor) is functools.cached_property and name not in getattr(a, "__dict__", (name,)):
             vars(touch(a))[name] = callee(descriptor.func)(a)
@@ -106,4 +112,4 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         for symbol, name in _OPERATORS.items()
         for suffix, prefix in (("", ""), ("=", "i"))
     }
-    return Hooks(load, callee, attribute, touch, store, {**operators, "[]": subscript})
+    return Hooks(load, callee, attribute, touch, store, iterable, {**operators, "[]": subscript})

@@ -1,7 +1,7 @@
 """Mutable arrays and views, on frameworks that have neither.
 
-Each entry of an array has an id that says where, among the pieces ever written, its value lies. The ids form a
-real NumPy array, so NumPy itself works out what a view sees and what an assignment hits. Reading gathers.
+Each entry of an array has an id that says where, among the pieces ever written, its value lies. The ids form
+a real NumPy array, so NumPy itself works out what a view sees and what an assignment hits. Reading gathers.
 """
 
 from __future__ import annotations
@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._framework import Array
+from anydiff._numpy.steps import Step, retake
 from anydiff._numpy.trace import Trace, refuse
 
 # Slices joined end to end beat a gather while there are at most this many more of them than pieces.
 _SPARE_SLICES = 8
+# Taking the steps again after each write of a long loop would cost too much.
+_GUARDED_WRITES = 5
 
 
 class Undefined(NamedTuple):
@@ -31,12 +34,14 @@ class Undefined(NamedTuple):
 class Memory:
     """What an array shares with its views. A piece is the framework's array, or a constant NumPy one."""
 
-    __slots__ = ("_ids", "_starts", "dtype", "pieces", "tracing", "version")
+    __slots__ = ("_ids", "_starts", "dtype", "pieces", "step", "tracing", "version")
 
     def __init__(self, trace: Trace, first: Array, dtype: np.dtype[Any]) -> None:
         self.tracing, self.dtype, self.pieces, self.version = trace, dtype, [first], 0
         self._starts = [0]
         self._ids: Any = None
+        self.step: Step | None = None
+        """What gave the first piece."""
 
     def ids(self) -> Any:
         if self._ids is None:
@@ -48,7 +53,7 @@ class Memory:
         """Let one piece, of the array's own shape, stand for all the others."""
         if self._ids is not None:
             self._ids[...] = np.arange(self._ids.size).reshape(self._ids.shape)
-        self.pieces, self._starts = [value], [0]
+        self.pieces, self._starts, self.step = [value], [0], None
 
     def assign(self, value: Array) -> None:
         """Write to all of the array."""
@@ -67,6 +72,9 @@ class Memory:
         """`ids[key] = piece`, for a view `ids` of this memory's."""
         ids[key] = self.add(piece)
         self.version += 1
+        if self.step is not None and len(self.pieces) <= _GUARDED_WRITES:
+            is_kept = self.tracing.constant(self._ids < self._ids.size, np.dtype(bool))
+            self.pieces[0] = retake(self.tracing, self.step, is_kept)[0]
 
     def read(self, ids: Any) -> Array:
         xp, flat = self.tracing.xp, np.ravel(ids)
@@ -79,7 +87,7 @@ class Memory:
         else:
             which = np.searchsorted(self._starts, flat, side="right") - 1
             used = np.flatnonzero(np.bincount(which))
-            parts = [self._piece(index) for index in used]
+            parts = [self._piece(index) for index in used.tolist()]
             shifts = np.array(self._starts)
             shifts[used] -= np.cumsum([0] + [math.prod(part.shape) for part in parts[:-1]])
             positions = self.tracing.constant(flat - shifts[which], flat.dtype)
@@ -145,8 +153,8 @@ class Part(Memory):
 class Shadow(Memory):
     """The memory of a real NumPy array that traced values were written into.
 
-    The hooks hand out proxies in its place. Meanwhile the real entries are NaN, so that code that gets past the
-    hooks cannot compute with old values unnoticed.
+    The hooks hand out proxies in its place. Meanwhile the real entries are NaN, so that code that gets past
+    the hooks cannot compute with old values unnoticed.
     """
 
     __slots__ = ("_before", "_flat_real", "owner", "proxies")
@@ -176,7 +184,7 @@ class Shadow(Memory):
         return super().read(ids)
 
     def close(self) -> None:
-        """Give the real array the values that plain NumPy would have left, or its old ones if there are none."""
+        """Give the real array what plain NumPy would have left, or its old values while compiling."""
         self._flat_real[...] = self._before
         if all(
             isinstance(p, np.ndarray) or self.tracing.framework.concrete(p) is not None for p in self.pieces

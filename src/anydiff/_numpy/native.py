@@ -22,9 +22,6 @@ from anydiff._values import tree
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
 _MAX_DEPTH = 6
 
-enter: Callable[..., Any]
-"""`(f, outer trace, *args, **kwargs)`: runs a callback under the front end. `front` sets it."""
-
 
 @functools.lru_cache(maxsize=4096)
 def is_native_code(module: str) -> bool:
@@ -71,7 +68,9 @@ def _unwrap(leaf: Any, outer: Trace | None) -> Any:
     is_callback = isinstance(leaf, (types.FunctionType, types.MethodType, functools.partial))
     if not (is_callback and outer and reaches_proxy(leaf)):
         return leaf
-    return functools.wraps(leaf)(lambda *args, **kwargs: enter(leaf, outer, args, kwargs))
+    from anydiff._numpy.front import run  # It imports this module.
+
+    return functools.wraps(leaf)(lambda *args, **kwargs: run(leaf, outer, args, kwargs))
 
 
 def _rewrap(leaf: Any, trace: Trace | None, outer: Trace | None) -> Any:

@@ -6,18 +6,28 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from anydiff._framework import Array, dtype_name
+from anydiff._framework import Array, Spec, dtype_name
 from anydiff._numpy import refusals
 from anydiff._numpy.memory import Memory
+from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import Trace, refuse
 from anydiff._values.arrays import to_numpy
 
 ARRAY, SCALAR, PYTHON = range(3)
 """What a proxy stands for: an `ndarray`, a NumPy scalar, or a Python number, which adapts its precision."""
+
+Caller: TypeAlias = Literal["numpy", "native", "python"]
+"""Whose function it is: one that dispatches on arrays, a framework's or anydiff's, or any other."""
+
+CACHE = (
+    "a comparison with a stored array",
+    "picks a cached result that has no derivative",
+    "Turn the cache off while differentiating.",
+)
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -33,12 +43,24 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 class Proxy:
     """Every operation goes to `handle`. Operators and methods are attached by `rules.methods`."""
 
-    __slots__ = ("_native", "dtype", "kind", "locate", "memory", "real_array", "repeats", "seen", "tracing")
+    __slots__ = (
+        "_native",
+        "dtype",
+        "is_constant",
+        "kind",
+        "locate",
+        "memory",
+        "real_array",
+        "repeats",
+        "seen",
+        "step",
+        "tracing",
+    )
     __array_priority__ = 2000.0
     __pandas_priority__ = 5000
 
-    handle: Callable[[str, Any], Callable[..., Any]]
-    """`(protocol, function)` to what runs in its place. It is set by `calls`, which comes later in the imports."""
+    handle: Callable[[Caller, Any], Callable[..., Any]]
+    """Gives what runs in place of a function. `calls`, which imports this module, sets it."""
 
     def __init__(
         self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None
@@ -47,6 +69,7 @@ class Proxy:
         self.dtype = numpy_dtype(value.dtype) if dtype is None else dtype
         self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind
         self.memory: Memory | None = None
+        self.step: Step | None = None
 
     # Set together with `memory`.
     seen: int
@@ -54,34 +77,44 @@ class Proxy:
     """Gives its ids in `memory`."""
     real_array: Any
     """The NumPy array that it stands in for, if any."""
+    is_constant: Array
+    """Set by `where`: the entries that it took from a constant."""
     repeats: bool
     """Set on a comparison that found an array to be exactly equal to a constant one."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __gt__(self, other: Any) -> Any: ...
+        def __pow__(self, other: Any) -> Any: ...
 
     @property
     def native(self) -> Array:
         memory = self.memory
         if memory is not None and self.seen != memory.version:
-            self._native, self.seen = memory.read(self.locate()), memory.version
+            self._native, self.seen, self.step = memory.read(self.locate()), memory.version, None
         return self._native
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its memory was written to since it was last read."""
+        return self.memory is not None and self.seen != self.memory.version
 
     def shared(self) -> Memory:
         """Its memory, which is set up on the first view or write."""
         if self.memory is None:
             self.memory = Memory(self.tracing, self._native, self.dtype)
-            self.seen, self.locate = 0, self.memory.ids
+            self.seen, self.locate, self.memory.step = 0, self.memory.ids, self.step
         return self.memory
 
     def window(self, value: Array, of_ids: Callable[[Any], Any]) -> Proxy:
-        """A proxy for `value` that shares the entries which `of_ids` selects from a NumPy array of this shape."""
+        """A view with the value `value`: the entries that `of_ids` selects from an array of this shape."""
         result = Proxy(self.tracing, value, self.dtype, ARRAY)
         result.memory = memory = self.shared()
         locate = self.locate
         result.seen, result.locate = memory.version, lambda: of_ids(locate())
         return result
-
-    def become(self, value: Array) -> None:
-        """Take the value and the shape of `value`, leaving any views behind."""
-        self._native, self.memory = value, None
 
     @property
     def is_traced(self) -> bool:
@@ -107,7 +140,7 @@ class Proxy:
         return self.concrete()
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:  # type: ignore[override]
+    def __class__(self) -> Any:
         """Makes `isinstance` take the branch that it takes on plain values."""
         return (
             np.ndarray if self.kind == ARRAY else self.dtype.type if self.kind == SCALAR else self.python_type
@@ -124,6 +157,7 @@ class Proxy:
     @shape.setter
     def shape(self, shape: Any) -> None:
         new: Any = np.reshape(self, shape)
+        self.step = None
         self._native, self.memory, self.seen, self.locate = new.native, new.shared(), new.seen, new.locate
 
     @property
@@ -146,7 +180,7 @@ class Proxy:
 
     def __bool__(self) -> bool:
         if getattr(self, "repeats", False):
-            refuse_cache()
+            refuse(*CACHE)
         return bool(self.concrete())
 
     def __int__(self) -> int:
@@ -173,13 +207,21 @@ class Proxy:
         return operator.getitem, ([self.leave("pickle")], 0)
 
     def __repr__(self) -> str:
-        return repr(self.shown())
+        return self._text(repr)
 
     def __str__(self) -> str:
-        return str(self.shown())
+        return self._text(str)
 
     def __format__(self, spec: str) -> str:
-        return format(self.shown(), spec)
+        return format(self.shown(), spec) if spec else str(self)
+
+    def _text(self, render: Callable[[Any], str]) -> str:
+        value = self.shown()
+        return (
+            f"<traced {Spec(self.shape, self.dtype.name)}>"
+            if to_numpy(self.native) is None
+            else render(value)
+        )
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np
@@ -198,11 +240,3 @@ class Proxy:
 
     def __anydiff_call__(self, function: Any, args: Any, kwargs: Any) -> Any:
         return Proxy.handle("native", function)(*args, **(kwargs or {}))
-
-
-def refuse_cache() -> None:
-    refuse(
-        "a test for being equal to a stored array",
-        "picks a cached result that has no derivative",
-        "Turn the cache off while differentiating.",
-    )

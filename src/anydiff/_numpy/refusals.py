@@ -38,7 +38,8 @@ def user_line() -> tuple[str, str, str | None]:
         if not is_ours(module):
             if not is_library(module):
                 return *_place(frame), _name(library)
-            library = frame
+            is_decorator = "<locals>" in frame.f_code.co_qualname
+            library = library if library and is_decorator else frame
         frame = frame.f_back
     return (*_place(library), None) if library else ("an unknown line", "", None)
 
@@ -60,13 +61,13 @@ def unsupported(what: str, why: str, hint: str = "") -> UntraceableError:
     quoted = f"\n    {text:.100}" if text else ""
     return UntraceableError(
         f"At {place}, a traced value goes to {call}, which {why}.{quoted}",
-        f"{hint}{chr(10) if hint else ''}To take that step by finite differences, put it in a function `step` "
-        "and call ad.DifferentiateWith(step, ad.FiniteDiff())(x) instead.",
+        f"{hint}{chr(10) if hint else ''}To take that step by finite differences, put it in a function "
+        "`step` and call ad.DifferentiateWith(step, ad.FiniteDiff())(x) instead.",
     )
 
 
 def stale() -> UntraceableError:
     return UntraceableError(
-        f"At {user_line()[0]}, a value is used that `<f>` stored while it was being compiled, so it has none.",
+        f"At {user_line()[0]}, a value is used that `<f>` stored while being compiled, so it has none.",
         "Return it with has_aux=True, or differentiate without compiling: ad.Jax(compile=False).",
     )

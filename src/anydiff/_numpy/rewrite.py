@@ -1,7 +1,7 @@
 """Copies of code objects in which calls, operators, loads and stores pass through hooks.
 
-NumPy's dispatch protocols do not see `np.array([x[0], 1.0])`, `float(x)` or `zeros[i] = x`, and patching NumPy
-would show in other threads. A copy needs no source, and shares the original's globals and closure.
+NumPy's dispatch protocols do not see `np.array([x[0], 1.0])`, `float(x)` or `zeros[i] = x`, and patching
+NumPy would show in other threads. A copy needs no source, and shares the original's globals and closure.
 """
 
 from __future__ import annotations
@@ -38,6 +38,7 @@ class Hooks(NamedTuple):
     assigned: Callable[[Any], Any]
     """Sees, and returns, an object whose attribute is about to be set."""
     store: Callable[[Any], Any]
+    iterable: Callable[[Any], Any]
     operators: Mapping[str, Callable[[Any], Any]]
     """By symbol, such as `"+="`, with `"[]"` for subscripts."""
 
@@ -50,7 +51,8 @@ class Rewritten(NamedTuple):
 
 class Rewriter:
     def __init__(self, hooks: Hooks) -> None:
-        self._load, self._callee, self._attribute, self._assigned, self._store = map(_apply, hooks[:5])
+        self._load, self._callee, self._attribute = map(_apply, hooks[:3])
+        self._assigned, self._store, self._iterable = map(_apply, hooks[3:6])
         self._operators = {symbol: _apply(hook) for symbol, hook in hooks.operators.items()}
         # By identity, because code objects from different files can compare equal. `None` marks a copy.
         self._known: dict[int, tuple[weakref.ref[types.CodeType], Rewritten | None]] = {}
@@ -102,6 +104,8 @@ class Rewriter:
             return [("LOAD_CONST", attribute), ("BUILD_TUPLE", 2), *self._attribute, *_null(is_method)]
         if name == "LOAD_SUPER_ATTR":
             return [(name, (False, *arg[1:])), *_null(arg[0])]
+        if name == "GET_ITER":
+            return [*self._iterable, same]
         if name == "STORE_ATTR":
             return [*self._assigned, same]
         cut: list[Step] = [("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
@@ -130,7 +134,7 @@ class Rewriter:
 
 
 def _applies_decorator(previous: Any, call: Any) -> bool:
-    """Before Python 3.13, such a call has its argument where others have the callable. It comes from below."""
+    """Before Python 3.13, such a call has its argument, from a later line, in the callable's place."""
     return bool(
         isinstance(previous, Instr) and (previous.lineno or 0) > (call.location.end_lineno or call.lineno)
     )

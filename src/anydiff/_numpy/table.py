@@ -15,8 +15,7 @@ import numpy as np
 
 from anydiff._numpy import refusals
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.values import dummy, find, substitute
-from anydiff._values.arrays import to_numpy
+from anydiff._numpy.values import find, known, substitute
 from anydiff.errors import DifferentiationError
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -44,6 +43,11 @@ def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bo
     for name in names.split():
         entry = ENTRIES[f"{module}.{name}"] = Entry(f"{module}.{name}", kind, rule, compiles)
         _waiting.setdefault(module, []).append(entry)
+
+
+def public_entries() -> dict[str, Entry]:
+    """All but those for a library's internal helpers."""
+    return {name: entry for name, entry in ENTRIES.items() if not name.startswith("scipy._")}
 
 
 def rule(names: str, module: str = "numpy", *, compiles: bool = True) -> Callable[[Rule], Rule]:
@@ -120,7 +124,7 @@ def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., 
     return extended
 
 
-NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE = np._NoValue
 
 
 def _assign(out: Any, value: Any) -> Any:
@@ -132,9 +136,7 @@ def _assign(out: Any, value: Any) -> Any:
 
 def _own_error(function: Any, args: Any, kwargs: Any) -> Exception | None:
     """What the real function raises for such arguments: the user's code may be waiting for just that."""
-    args, kwargs = substitute(
-        (args, kwargs), lambda p: dummy(p) * 1 if to_numpy(p.native) is None else p.concrete()
-    )
+    args, kwargs = known((args, kwargs))
     try:
         with np.errstate(all="ignore"):
             function(*args, **kwargs)

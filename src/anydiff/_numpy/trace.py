@@ -32,6 +32,8 @@ class Trace:
         """Containers that may outlive the run with a proxy inside, each with what it held before."""
         self.failure: Exception | None = None
         """Raised in the end even if the function catches it, since plain NumPy would not have."""
+        self.suspicion: Exception | None = None
+        """Raised in the end if no result is traced."""
         self.formatted: str | None = None
         """Where a traced value first became text."""
 
@@ -45,7 +47,7 @@ class Trace:
         return _NARROW[name] if name in _NARROW and not self._wide else name
 
     def constant(self, a: Any, dtype: np.dtype[Any]) -> Array:
-        """The framework's array for a NumPy value. It is a copy, because the function may write to `a` later."""
+        """The framework's array for a NumPy value. It is a copy: the function may write to `a` later."""
         name = self.available(dtype)
         if id(a) in self.lent and dtype_name(a.dtype) == name:
             return self.lent[id(a)][1]

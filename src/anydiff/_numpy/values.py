@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from anydiff._framework import NUMPY, Array, dtype_name
 from anydiff._numpy.memory import Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
+from anydiff._numpy.steps import around_constants, retake, step
 from anydiff._numpy.trace import Trace, refuse, running
 from anydiff._values.arrays import convert, framework_of, owner, to_numpy
 
@@ -30,6 +32,18 @@ def load(value: Any) -> Any:
         return value
     shadow = trace.shadows.get(id(owner_of(value)))
     return value if shadow is None else stand_in(value, shadow)
+
+
+def entries(value: Any) -> Any:
+    """What to iterate over in place of `value`. The loop may write traced values into a NumPy array."""
+    if (
+        type(value) is not np.ndarray
+        or value.dtype.kind not in "fc"
+        or not value.ndim
+        or not value.flags.writeable
+    ):
+        return value
+    return (load(value)[i] for i in range(len(value)))
 
 
 def stand_in(real: Any, shadow: Shadow) -> Proxy:
@@ -171,21 +185,49 @@ def lift(trace: Trace, a: Any, dtype: np.dtype[Any] | None = None) -> Array:
 def result(trace: Trace, value: Array, kind: int | None = None) -> Any:
     """A proxy for `value`. Integers and booleans have no derivative, so they go back to NumPy when known."""
     proxy = Proxy(trace, value, kind=kind)
-    if proxy.dtype.kind in "fc" or (known := to_numpy(value)) is None:
+    if proxy.dtype.kind in "fc" or (plain := to_numpy(value)) is None:
         return proxy
-    return known.copy() if proxy.kind == ARRAY else known[()]
+    return plain.copy() if proxy.kind == ARRAY else plain[()]
+
+
+def elementwise(
+    trace: Trace,
+    function: Callable[..., Array],
+    operands: Sequence[Any],
+    dtypes: Sequence[Any],
+    is_singular: bool,
+) -> Any:
+    """`function` of the framework's arrays for `operands`. It `is_singular` if its slope can be infinite."""
+    arguments = [lift(trace, a, dtype) for a, dtype in zip(operands, dtypes, strict=False)]
+    proxies = [a for a in operands if type(a) is Proxy] if is_singular else []
+    if len(proxies) == 1 and proxies[0].memory is None and hasattr(proxies[0], "is_constant"):
+        function = around_constants(trace, function, proxies[0].is_constant)
+    value = result(trace, function(*arguments))
+    if type(value) is Proxy and value.dtype.kind in "fc":
+        earlier = [a.step if type(a) is Proxy and a.dtype == value.dtype else None for a in operands]
+        if is_singular or any(earlier):
+            value.step = step(function, arguments, earlier)
+    return value
+
+
+def where_kept(a: Any, is_kept: Any) -> Any:
+    """`a`, of which only the entries where `is_kept` will be used. It may come back broadcast."""
+    if type(a) is not Proxy or a.is_stale or a.step is None or (type(is_kept) is not Proxy and is_kept.all()):
+        return a
+    value, last = retake(a.tracing, a.step, lift(a.tracing, is_kept))
+    kept = Proxy(a.tracing, value, a.dtype, a.kind if tuple(value.shape) == a.shape else None)
+    kept.step = last
+    return kept
 
 
 def call(name: str, *operands: Any, dtype: Any = None, **options: Any) -> Any:
     """The Array API function `name`, such as `"linalg.solve"`, on operands promoted to one dtype."""
     arrays = [operand(a) for a in operands]
     trace = trace_of(arrays)
-    xp = function = trace.xp if trace else np
-    for part in name.split("."):
-        function = getattr(function, part)
+    function = operator.attrgetter(name)(trace.xp if trace else np)
     dtype = result_type(*arrays) if dtype is None else np.dtype(dtype)
     if trace is None:
-        return function(*[xp.asarray(a, dtype) for a in arrays], **options)
+        return function(*[np.asarray(a, dtype) for a in arrays], **options)
     values = function(*[lift(trace, a, dtype) for a in arrays], **options)
     if isinstance(values, (tuple, list)):
         return tuple(result(trace, value) for value in values)
@@ -196,6 +238,11 @@ def dummy(proxy: Proxy) -> Any:
     """A NumPy value of the same type and shape that takes no memory."""
     one = np.broadcast_to(np.ones((), proxy.dtype), proxy.shape)
     return one if proxy.kind == ARRAY else one.item() if proxy.kind == PYTHON else one[()]
+
+
+def known(value: Any) -> Any:
+    """`concrete`, for a check that is skipped while compiling: there it gives ones."""
+    return substitute(value, lambda p: dummy(p) * 1 if to_numpy(p.native) is None else p.concrete())
 
 
 def result_type(*operands: Any) -> np.dtype[Any]:

@@ -137,8 +137,7 @@ def _by_type(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: getattr(np, name)(*substitute(args, dummy), **fixed(kwargs, name))
 
 
-for _name in (
-    "zeros_like ones_like empty_like shape ndim size result_type can_cast common_type isscalar iterable "
-    "iscomplexobj isrealobj broadcast triu_indices_from tril_indices_from diag_indices_from"
-).split():
+_BY_TYPE = """zeros_like ones_like empty_like shape ndim size result_type can_cast common_type isscalar
+iterable iscomplexobj isrealobj broadcast triu_indices_from tril_indices_from diag_indices_from"""
+for _name in _BY_TYPE.split():
     add("numpy", _name, _by_type(_name))

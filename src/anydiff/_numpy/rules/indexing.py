@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from anydiff._numpy.values import (
     array,
     concrete,
     dummy,
+    elementwise,
     find,
     lift,
     load,
@@ -24,6 +26,7 @@ from anydiff._numpy.values import (
     stand_in,
     substitute,
     trace_of,
+    where_kept,
 )
 from anydiff._values.arrays import to_numpy
 
@@ -48,7 +51,11 @@ def getitem(a: Any, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     is_basic = all(k is None or k is ... or isinstance(k, (slice, int, np.integer)) for k in parts)
     is_basic = is_basic and not any(isinstance(k, bool) for k in parts)
-    if is_basic and (a.memory is None or a.seen == a.memory.version):
+    if not is_basic and a.step is not None:
+        is_kept = np.zeros(a.shape, bool)
+        is_kept[key] = True
+        a = where_kept(a, is_kept)
+    if is_basic and not a.is_stale:
         is_scalar = not isinstance(np.broadcast_to(0, a.shape)[key], np.ndarray)
         value = _slice(a, parts)
     else:
@@ -88,7 +95,8 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
     widths = [
         0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == np.bool_ else 1 for k in key
     ]
-    axis, is_inside = 0, True
+    axis = 0
+    is_inside: Any = True
     for k, width in zip(key, widths, strict=True):
         if type(k) is Proxy:
             is_inside = is_inside & np.all((k >= -a.shape[axis]) & (k < a.shape[axis]))
@@ -108,7 +116,12 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     key = concrete(key)
     if type(a) is not Proxy:
         if type(value) is not Proxy or a.dtype.kind not in "fc" or not a.flags.writeable:
-            a[key] = concrete(value)
+            is_text = a.dtype.kind in "US"
+            a[key] = (
+                concrete(value)
+                if a.dtype.kind in "biufc"
+                else substitute(value, Proxy.shown if is_text else Proxy.__array__)
+            )
             return
         trace, owner = running.trace or value.tracing, owner_of(a)
         if id(owner) not in trace.shadows:
@@ -118,6 +131,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     if key is ... and a.locate == memory.ids and np.shape(value) == a.shape and type(value) is Proxy:
         memory.assign(whole := lift(a.tracing, value, a.dtype))
         a._native, a.seen = whole, memory.version
+        a.step = memory.step = value.step if type(memory) is Memory and value.dtype == a.dtype else None
         return
     ids = a.locate()
     shape = np.shape(ids[key])
@@ -211,15 +225,20 @@ def where(condition: Any, *choices: Any) -> Any:
     trace: Any = trace_of((x, y, condition))
     if trace is None:
         return np.where(condition, x, y)
-    dtype = result_type(x, y)
-    value = trace.xp.where(
-        lift(trace, condition, np.dtype(bool)), lift(trace, x, dtype), lift(trace, y, dtype)
+    dtype, condition = result_type(x, y), condition.astype(bool, copy=False)
+    x, y = where_kept(x, condition), where_kept(y, ~condition) if getattr(y, "step", None) else y
+    value = elementwise(
+        trace, functools.partial(trace.xp.where, lift(trace, condition)), (x, y), (dtype, dtype), False
     )
-    return result(trace, value, ARRAY)
+    if type(value) is Proxy:
+        value.kind = ARRAY
+        if type(x) is not Proxy or type(y) is not Proxy:
+            value.is_constant = lift(trace, ~condition if type(x) is Proxy else condition)
+    return value if type(value) is Proxy else np.asarray(value)
 
 
 @rule("choose")
-def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     a, *choices = np.broadcast_arrays(array(a), *map(array, choices))
     stacked = np.stack(choices)
     return np.take(

@@ -9,10 +9,11 @@ import numpy as np
 
 from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.rules.reductions import axes_of, squared_modulus
+from anydiff._numpy.rules.reductions import axes_of
+from anydiff._numpy.rules.ufuncs import root, squared_modulus
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, concrete, inexact
+from anydiff._numpy.values import array, call, concrete, elementwise, inexact
 from anydiff._values.arrays import to_numpy
 
 MODULE = "numpy.linalg"
@@ -87,18 +88,20 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 
 @rule("eigh", MODULE)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: Any, UPLO: Any = "L") -> Any:
     values, vectors = call("linalg.eigh", hermitian(a, UPLO.upper() == "L"))
     vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
     return _result("eigh")(values, _unless_repeated(vectors, values))
 
 
 def _unless_repeated(vectors: Any, values: Any) -> Any:
-    """The columns for a repeated value have no derivative. Using them is refused, or while compiling gives NaN."""
+    """Columns for a repeated value have no derivative: using them is refused, or if compiled gives NaN."""
     if type(vectors) is not Proxy or not vectors.is_traced or not values.size:
         return vectors
     tolerance = 100 * np.finfo(values.dtype).eps * np.max(abs(values), -1)[..., None, None]
-    is_repeated = np.sum(abs(values[..., None] - values[..., None, :]) <= tolerance, -2, keepdims=True) > 1
+    is_repeated: Any = (
+        np.sum(abs(values[..., None] - values[..., None, :]) <= tolerance, -2, keepdims=True) > 1
+    )
     further = np.zeros((*is_repeated.shape[:-1], vectors.shape[-1] - values.shape[-1]), bool)
     is_repeated = np.concatenate([is_repeated, further], -1)
     if type(is_repeated) is Proxy:
@@ -128,7 +131,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 @rule("eig", MODULE, compiles=False)
 def eig(a: Any) -> Any:
-    """Newton's method from NumPy's answer. Each step doubles the number of exact derivatives, so three give seven."""
+    """Newton's method from NumPy's answer. Three steps make the first seven derivatives exact."""
     a = inexact(a)
     values, start = np.linalg.eig(concrete(a))
     eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
@@ -177,7 +180,7 @@ def _transposed(a: Any) -> Any:
 
 
 def _completed(q: Any, plain: Any) -> Any:
-    """`q` with the further columns of `plain`. Any basis would do for them: this one stays orthonormal nearby."""
+    """`q` with the further columns of `plain`. Any basis would do; this one stays orthonormal nearby."""
     rest = plain[..., q.shape[-1] :]
     if not rest.size:
         return q
@@ -213,7 +216,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, s = np.linalg.pinv(a, rcond) @ b, np.linalg.svd(a, compute_uv=False)
     rank = np.sum(s > rcond * s[0])
     residuals = np.sum(squared_modulus(b - a @ x).reshape(m, -1), 0)
-    # NumPy gives none below full rank. While compiling, the rank is not known and the shape cannot depend on it.
+    # NumPy gives none below full rank. While compiling, the shape cannot depend on the rank.
     return x, residuals if m > n and (type(rank) is Proxy or rank == n) else residuals[:0], rank, s
 
 
@@ -242,11 +245,9 @@ _SUMMED = {1: -2, math.inf: -1}
 
 
 def _root(total: Any, order: Any) -> Any:
-    """At 0 its derivative is taken as 0, so that `norm(x) ** 2` has its true gradient there."""
-    is_zero = total == 0
-    if type(is_zero) is not Proxy and not is_zero.any():
-        return np.sqrt(total) if order == 2 else total ** (1 / order)
-    return np.where(is_zero, 0, np.where(is_zero, 1, total) ** (1 / order))[()]
+    if order == 2 and type(total) is Proxy:
+        return elementwise(total.tracing, root, [total], [total.dtype], True)
+    return np.where(total == 0, 0, total ** (1 / order))[()]
 
 
 @rule("cond", MODULE)

@@ -12,6 +12,7 @@ from anydiff._numpy.memory import Part
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.rules.creation import array_, astype
 from anydiff._numpy.rules.indexing import getitem, setitem
+from anydiff._numpy.steps import step
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import NUMBERS, array, concrete, dummy, find, is_native, lift
 
@@ -49,33 +50,33 @@ def _general(ufunc: Any, a: Any, b: Any) -> Any:
 def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
     if name not in _DIRECT:
         return (lambda a, b: _general(ufunc, b, a)) if reflected else (lambda a, b: _general(ufunc, a, b))
-    apply = getattr(operator, name)
+    apply, divides = getattr(operator, name), name == "truediv"
 
     def method(self: Proxy, other: Any) -> Any:
         # Where no promotion is involved, the framework's operator is NumPy's, at a fraction of the overhead.
         cls, dtype = type(other), self.dtype
         if dtype.kind == "f" and not self.tracing.closed:
             if cls is float or cls is int:
-                other = float(other)
-                value = apply(other, self.native) if reflected else apply(self.native, other)
-                return Proxy(self.tracing, value, dtype, self.kind or None)
+                pair = (float(other), self.native) if reflected else (self.native, float(other))
+                value = Proxy(self.tracing, apply(*pair), dtype, self.kind or None)
+                if self.step or (divides and reflected):
+                    value.step = step(apply, pair, (None, self.step) if reflected else (self.step, None))
+                return value
             if cls is Proxy and other.dtype is dtype and other.tracing is self.tracing and not reflected:
-                shape = self._native.shape
-                if not shape or shape == other._native.shape:
-                    return Proxy(
-                        self.tracing,
-                        apply(self.native, other.native),
-                        dtype,
-                        min(self.kind, other.kind) or None,
-                    )
+                a, b = pair = self.native, other.native
+                if a.shape == b.shape or not a.shape or not b.shape:
+                    value = Proxy(self.tracing, apply(a, b), dtype, min(self.kind, other.kind) or None)
+                    if self.step or other.step or divides:
+                        value.step = step(apply, pair, (self.step, other.step))
+                    return value
         return _general(ufunc, other, self) if reflected else _general(ufunc, self, other)
 
     return method
 
 
 def _pow(self: Proxy, other: Any) -> Any:
-    is_small = type(other) in (int, float) and 0 < abs(other) <= 64 and other == int(other)
-    if is_small and self.dtype.kind == "f" and not self.tracing.closed:
+    is_small = type(other) in (int, float) and 0 < other <= 64 and other == int(other)
+    if is_small and self.dtype.kind == "f" and not self.step and not self.tracing.closed:
         return Proxy(self.tracing, self.native ** int(other), self.dtype, self.kind or None)
     return _general(np.power, self, other)
 
@@ -134,7 +135,7 @@ def _one_or_many(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
-def item(self: Proxy, *index: Any) -> Any:
+def item(self: Any, *index: Any) -> Any:
     if not index and self.size != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     key = _one_or_many(index) if index else 0

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.escapes import touch
+from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.rules.indexing import getitem
-from anydiff._numpy.table import rule
-from anydiff._numpy.values import array, inexact, operand
+from anydiff._numpy.rules.reductions import axes_of
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, concrete, inexact, operand
 
 # A kernel up to this long is applied as a sum of shifted slices; a longer one as a product with the windows.
 _SHORT_KERNEL = 16
@@ -22,22 +26,24 @@ def clip(
 ) -> Any:
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     # `where`, not `maximum`, which would halve the derivative at a point that lies on a bound.
+    value = a
     if low is not None:
-        a = np.where((a < (low := operand(low))) | np.isnan(low), low, a)
+        value = np.where((a < (low := operand(low))) | np.isnan(low), low, a)
     if high is not None:
-        a = np.where((a > (high := operand(high))) | np.isnan(high), high, a)
-    return a.copy()[()]
+        floor = getattr(value, "is_constant", None) if value is not a else None
+        value = np.where((value > (high := operand(high))) | np.isnan(high), high, value)
+        if floor is not None and type(high) is not Proxy:
+            value.is_constant = value.is_constant | floor
+    if value is a or type(value) is not Proxy:
+        return value.copy()[()]
+    value.kind = ARRAY if value.ndim else SCALAR
+    return value
 
 
 @rule("round around")
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = array(a)
     return (np.rint(a * 10.0**decimals) / 10.0**decimals).astype(a.dtype)
-
-
-@rule("fix")
-def fix(x: Any, out: Any = None) -> Any:
-    return np.trunc(x)
 
 
 @rule("nan_to_num")
@@ -78,6 +84,54 @@ def polyval(p: Any, x: Any) -> Any:
 def polymul(a1: Any, a2: Any) -> Any:
     """NumPy drops leading zeros. Traced ones stay here, as their derivatives need not be zero."""
     return convolve(*[a if type(a) is Proxy else np.poly1d(a).coeffs for a in map(array, (a1, a2))])
+
+
+@rule("poly1d.__init__")
+def poly1d(self: Any, c_or_r: Any, r: bool = False, variable: Any = None) -> None:
+    """Leading zeros stay, as in `polymul`."""
+    np.poly1d.__init__(self, [1.0], variable=variable)
+    factors = (
+        [np.array([1.0]), *[array([1.0, -root]) for root in c_or_r]] if r else [np.atleast_1d(array(c_or_r))]
+    )
+    touch(self)._coeffs = functools.reduce(np.convolve, factors)
+
+
+add("numpy.polynomial.polyutils", "trimseq", lambda seq: seq)
+
+
+@rule("roots", compiles=False)
+def roots(p: Any) -> Any:
+    p = inexact(p)
+    if p[0] == 0:
+        refuse("numpy.roots", "has no derivative where the leading coefficient is zero")
+    values = np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+    return values.astype(np.roots(concrete(p)).dtype)
+
+
+@rule("gradient")
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """NumPy's own code changes formula for evenly spaced coordinates, which loses their derivatives."""
+    f = inexact(f)
+    axes = axes_of(f, axis)
+    spacings = spacings * len(axes) if len(spacings) == 1 and not np.ndim(spacings[0]) else spacings
+    results = []
+    for along, spacing in zip(axes, spacings or (1.0,) * len(axes), strict=True):
+        y = np.moveaxis(f, along, -1)
+        if edge_order not in (1, 2) or y.shape[-1] <= edge_order:
+            raise ValueError("too few points")
+        h = (
+            np.diff(inexact(spacing))
+            if np.ndim(spacing)
+            else np.broadcast_to(inexact(spacing), y.shape[-1] - 1)
+        )
+        slopes = (y[..., 1:] - y[..., :-1]) / h
+        bends = (slopes[..., 1:] - slopes[..., :-1]) / (h[1:] + h[:-1])
+        first, last = slopes[..., :1], slopes[..., -1:]
+        if edge_order == 2:
+            first, last = first - h[0] * bends[..., :1], last + h[-1] * bends[..., -1:]
+        value = np.concatenate([first, slopes[..., :-1] + h[:-1] * bends, last], -1)
+        results.append(np.moveaxis(value, -1, along).astype(f.dtype))
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 @rule("interp")

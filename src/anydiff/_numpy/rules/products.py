@@ -86,7 +86,7 @@ def einsum(
             key=lambda p: math.prod(sizes[c] for c in {*pending[p[0]][0], *pending[p[1]][0]} & needs[p]),
         )
         pending.append(_contract(pending.pop(j), pending.pop(i), needs[i, j], sizes))
-    term, a = _sum_others(*pending[0], set(output))
+    term, a = _sum_others(pending[0], set(output))
     return a.transpose([term.index(c) for c in output if c in term]).reshape(
         [sizes.get(c, 1) for c in output]
     )[()]
@@ -125,13 +125,14 @@ def _merge_repeats(term: list[Any], a: Any) -> tuple[list[Any], Any]:
     return term, a
 
 
-def _sum_others(term: list[Any], a: Any, needed: set[Any]) -> tuple[list[Any], Any]:
+def _sum_others(labelled: tuple[list[Any], Any], needed: set[Any]) -> tuple[list[Any], Any]:
+    term, a = labelled
     axes = tuple(i for i, c in enumerate(term) if c not in needed)
     return [c for c in term if c in needed], array(np.sum(a, axes, a.dtype) if axes else a)
 
 
 def _contract(first: Any, second: Any, needed: set[Any], sizes: dict[Any, int]) -> tuple[list[Any], Any]:
-    (s, a), (t, b) = _sum_others(*first, {*needed, *second[0]}), _sum_others(*second, {*needed, *first[0]})
+    (s, a), (t, b) = _sum_others(first, {*needed, *second[0]}), _sum_others(second, {*needed, *first[0]})
     batch, summed = ([c for c in s if c in t and (c in needed) == kept] for kept in (True, False))
     rows, columns = [c for c in s if c not in t], [c for c in t if c not in s]
 

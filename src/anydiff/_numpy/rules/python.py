@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from anydiff._numpy.rules import special
 from anydiff._numpy.rules.creation import array_
 from anydiff._numpy.rules.methods import item
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, concrete, find, load, operand
+from anydiff._numpy.values import array, concrete, dummy, entries, find, load, operand
 from anydiff._values.arrays import to_numpy
 
 _TEXT_READERS = {
@@ -50,6 +51,33 @@ def guard_text(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return function
 
 
+def may_parse(function: Any) -> bool:
+    if isinstance(function, type):
+        return issubclass(function, (float, complex, np.inexact)) or function.__name__ in (
+            "Decimal",
+            "Fraction",
+        )
+    return getattr(function, "__name__", None) in ("array", "asarray", "asanyarray", "fromiter", "astype")
+
+
+def guard_parser(function: Any, instead: Callable[..., Any]) -> Callable[..., Any]:
+    """`instead`, refused when it turns text into finite numbers."""
+
+    def is_text(value: Any) -> bool:
+        if isinstance(value, (list, tuple)):
+            return any(map(is_text, value))
+        return isinstance(value, (str, bytes)) or (type(value) is np.ndarray and value.dtype.kind in "US")
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        value = instead(*args, **kwargs)
+        source = this if type(this := getattr(function, "__self__", None)) is np.ndarray else args[:1]
+        if is_text(source) and not is_text(value) and np.isfinite(np.asarray(value, complex)).any():
+            _check_text(f"{function.__name__}()")
+        return value
+
+    return guarded
+
+
 def _number(value: Any, cls: type) -> Any:
     """`float(value)` or `complex(value)` for a proxy."""
     a = array(value)
@@ -64,20 +92,23 @@ def _number(value: Any, cls: type) -> Any:
 def _float(value: Any = 0.0, /) -> Any:
     if find(value) is not None and not isinstance(value, (list, tuple)):
         return _number(value, float)
-    number = float(value)
-    if isinstance(value, (str, bytes)) and math.isfinite(number):
-        _check_text("float()")
-    return number
+    return float(value)
 
 
 def _complex(*args: Any, **kwargs: Any) -> Any:
     if find((args, kwargs)) is None:
         return complex(*args, **kwargs)
-    return _number((lambda real=0, imag=0: real + 1j * imag)(*args, **kwargs), complex)
+    parts = {"real": 0, "imag": 0, **dict(zip(("real", "imag"), args, strict=False)), **kwargs}
+    return _number(parts["real"] + 1j * parts["imag"], complex)
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__ if len(args) == 1 and type(args[0]) is Proxy else type(*args, **kwargs)
+
+
+def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
+    return lambda value, what, /: question(dummy(value) if type(value) is Proxy else value, what)
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
@@ -130,6 +161,10 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(float): _float,
     id(complex): _complex,
     id(type): _type,
+    id(isinstance): _asking(isinstance),
+    id(hasattr): _asking(hasattr),
+    id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
+    id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
     id(sum): _sum,
     id(max): _extreme(max, lambda a, b: a > b),
     id(min): _extreme(min, lambda a, b: a < b),
@@ -163,12 +198,12 @@ def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call of a `np.vectorize` object."""
     if self.signature is not None:
         refuse("numpy.vectorize with a signature")
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in self.excluded]
     arrays = np.broadcast_arrays(*[array(given[key]) for key in mapped])
     values = []
-    for entries in zip(*[a.reshape(-1).tolist() for a in arrays], strict=True):
-        now = {**given, **dict(zip(mapped, entries, strict=True))}
+    for row in zip(*[a.reshape(-1).tolist() for a in arrays], strict=True):
+        now = {**given, **dict(zip(mapped, row, strict=True))}
         values.append(function(*[now[i] for i in range(len(args))], **{key: now[key] for key in kwargs}))
     several = isinstance(values[0], tuple)
     columns = list(zip(*values, strict=True)) if several else [values]
@@ -215,10 +250,11 @@ for _module, _formulas in _FORMULAS.items():
         table.add(_module, _name, _scalar_rule(_module, _name, _formula))
 table.add("math", "dist", lambda p, q: item(np.linalg.norm(array(p) - array(q))))
 table.add("math", "ldexp", lambda x, i: x * 2.0**i)
+
+
+def _constant(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(*concrete(args), **concrete(kwargs))
+
+
 for _name in ("ceil", "floor", "trunc", "isclose"):
-    table.add(
-        "math",
-        _name,
-        lambda *a, _f=getattr(math, _name), **k: _f(*concrete(a), **concrete(k)),
-        compiles=False,
-    )
+    table.add("math", _name, functools.partial(_constant, getattr(math, _name)), compiles=False)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from anydiff._numpy.proxy import Proxy, refuse_cache
-from anydiff._numpy.rules.ufuncs import is_repeat
+from anydiff._numpy import refusals
+from anydiff._numpy.proxy import CACHE, Proxy
+from anydiff._numpy.rules.ufuncs import is_repeat, squared_modulus
 from anydiff._numpy.table import add, rule
-from anydiff._numpy.values import array, call, concrete, inexact, operand
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, call, inexact, known, operand, trace_of
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
@@ -92,7 +94,7 @@ def _logical(name: str) -> Callable[..., Any]:
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> Any:
         if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
-            refuse_cache()
+            refuse(*CACHE)
         return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
 
     return logical
@@ -107,8 +109,7 @@ add("numpy", "any", _logical("any"))
 @rule("array_equal")
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = array(a1), array(a2)
-    is_equal = a.shape == b.shape and np.array_equal(concrete(a), concrete(b), equal_nan)
-    return refuse_cache() if is_equal and is_repeat(a, b) else is_equal
+    return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
 
 
 @rule("isclose")
@@ -121,7 +122,13 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 @rule("allclose")
 def allclose(a: Any, b: Any, *tolerances: Any, **options: Any) -> Any:
-    return np.all(isclose(a, b, *tolerances, **options))
+    a, b = operand(a), operand(b)
+    is_close: Any = np.all(isclose(a, b, *tolerances, **options))
+    if type(is_close) is not Proxy and is_close and is_repeat(a, b):
+        # Arguments are checked this way too, so it is a cache only if the result has no derivative.
+        trace: Any = trace_of((a, b))
+        trace.suspicion = trace.suspicion or refusals.unsupported(*CACHE)
+    return is_close
 
 
 @rule("count_nonzero")
@@ -160,11 +167,6 @@ def var(
     return total / (_count(a, axis, keepdims, where) - float(options.get("correction", ddof)))
 
 
-def squared_modulus(a: Any) -> Any:
-    """`abs(a) ** 2`, without the kink that spoils its second derivative at 0."""
-    return a.real**2 + a.imag**2 if a.dtype.kind == "c" else a * a
-
-
 @rule("std")
 def std(
     a: Any,
@@ -176,6 +178,24 @@ def std(
     **options: Any,
 ) -> Any:
     return np.sqrt(var(a, axis, dtype, None, ddof, keepdims, **options))
+
+
+@rule("average")
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+) -> Any:
+    a = inexact(a)
+    w = np.ones(a.shape, a.dtype) if weights is None else array(weights)
+    if w.shape != a.shape:
+        axes = normalize_axis_tuple(axis, a.ndim)
+        if w.shape != tuple(a.shape[i] for i in axes):
+            raise ValueError("the weights do not fit")
+        w = np.moveaxis(w.reshape(w.shape + (1,) * (a.ndim - w.ndim)), range(w.ndim), axes)
+    total = np.sum(np.broadcast_to(w, a.shape), axis, np.result_type(a, w), keepdims=keepdims)
+    if not np.all(known(total) != 0):
+        raise ZeroDivisionError("the weights sum to zero")
+    value = np.sum(a * w, axis, keepdims=keepdims) / total
+    return (value, total) if returned else value
 
 
 @rule("ptp")

@@ -66,8 +66,8 @@ def _symmetric(a: Any) -> Any:
 
 @rule("solve", MODULE)
 def solve(
-    a: Any, b: Any, lower: bool = False, overwrite_a: Any = False, overwrite_b: Any = False, check_finite: Any = True,
-    assume_a: Any = None, transposed: bool = False,
+    a: Any, b: Any, lower: bool = False, overwrite_a: Any = False, overwrite_b: Any = False,
+    check_finite: Any = True, assume_a: Any = None, transposed: bool = False,
 ) -> Any:  # fmt: skip
     return np.linalg.solve(_transposed(_STRUCTURES[assume_a](inexact(a), lower), int(transposed)), b)
 
@@ -168,6 +168,12 @@ add(
     lambda a, full_matrices=True, compute_uv=True, **speed: np.linalg.svd(a, full_matrices, compute_uv),
 )
 add(MODULE, "pinv", lambda a, *, rtol=None, check_finite=True: np.linalg.pinv(a, rtol=rtol))
+
+
+@rule("eig", MODULE, compiles=False)
+def eig(a: Any, check_finite: Any = True) -> Any:
+    values, vectors = np.linalg.eig(a)
+    return values + 0j, vectors.astype(_scipy("eig")(concrete(a))[1].dtype)
 
 
 @rule("norm", MODULE)

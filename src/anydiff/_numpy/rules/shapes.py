@@ -177,11 +177,15 @@ for _name in (*_VIEWS, "delete", "diagflat", "repeat", "resize", "tile"):
     add("numpy", _name, mover("numpy", _name))
 
 
+def _lower(m: Any, k: int) -> Any:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @rule("tril")
 def tril(m: Any, k: int = 0) -> Any:
-    return np.where(np.tri(*(m := array(m)).shape[-2:], k=k, dtype=bool), m, np.zeros((), m.dtype))
+    return np.where(_lower(m := array(m), k), m, np.zeros((), m.dtype))
 
 
 @rule("triu")
 def triu(m: Any, k: int = 0) -> Any:
-    return np.where(np.tri(*(m := array(m)).shape[-2:], k=k - 1, dtype=bool), np.zeros((), m.dtype), m)
+    return np.where(_lower(m := array(m), k - 1), np.zeros((), m.dtype), m)

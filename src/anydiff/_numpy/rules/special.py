@@ -15,7 +15,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.ufuncs import define
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, inexact, lift, operand, trace_of
+from anydiff._numpy.values import array, elementwise, inexact, lift, operand, trace_of
 
 MODULE = "scipy.special"
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -34,7 +34,7 @@ sp: Any = _SciPy()
 SLOPES: dict[str, Callable[..., Any]] = {
     "betainc": lambda y, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / sp.beta(a, b),
     "dawsn": lambda y, x: 1 - 2 * x * y,
-    "digamma": lambda y, x: polygamma(1, x),
+    "digamma": lambda y, x: by_slope("polygamma", 1, x),
     "ellipe": lambda y, x: (y - sp.ellipk(x)) / (2 * x),
     "ellipk": lambda y, x: (sp.ellipe(x) - (1 - x) * y) / (2 * x * (1 - x)),
     "erf": lambda y, x: 2 / _ROOT_PI * np.exp(-x * x),
@@ -59,7 +59,8 @@ SLOPES: dict[str, Callable[..., Any]] = {
     "kve": lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2,
     "log_ndtr": lambda y, x: _ROOT_2 / _ROOT_PI / sp.erfcx(-x / _ROOT_2),
     "ndtri": lambda y, x: _ROOT_2 * _ROOT_PI * np.exp(y * y / 2),
-    "polygamma": lambda y, n, x: polygamma(n + 1, x),
+    "pdtr": lambda y, k, x: -(x ** np.floor(k)) * np.exp(-x - sp.gammaln(np.floor(k) + 1)),
+    "polygamma": lambda y, n, x: by_slope("polygamma", n + 1, x),
     "stdtr": lambda y, v, x: (1 + x * x / v) ** (-(v + 1) / 2) / (np.sqrt(v) * sp.beta(0.5, v / 2)),
     "yv": lambda y, v, x: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2,
 }
@@ -81,7 +82,7 @@ def _ruled(name: str) -> Callable[..., Any]:
 
 
 def by_slope(name: str, *args: Any) -> Any:
-    *parameters, x = map(operand, args)
+    parameters, x = [operand(a) for a in args[:-1]], operand(args[-1])
     trace = trace_of((x, *parameters))
     if trace is None:
         return getattr(sp, name)(*parameters, x)
@@ -89,17 +90,15 @@ def by_slope(name: str, *args: Any) -> Any:
     if x.dtype.kind == "c":
         refuse(f"{MODULE}.{name} of a complex number")
     if (native := getattr(trace.framework.special(), name, None)) is not None:
-        return Proxy(trace, native(x.native))
-    x = np.broadcast_to(x, np.broadcast_shapes(x.shape, *map(np.shape, parameters)))
+        return elementwise(trace, native, [x], [x.dtype], True)
+    x = array(np.broadcast_to(x, np.broadcast_shapes(x.shape, *map(np.shape, parameters))))
     constants = [p.leave(f"a parameter of {MODULE}.{name}") if type(p) is Proxy else p for p in parameters]
     if type(x) is not Proxy:
         return getattr(sp, name)(*constants, x)
     return Proxy.handle("native", _ruled(name))(Proxy(trace, lift(trace, x)), *constants)
 
 
-erf, erfc, gammaln, polygamma = (
-    functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln", "polygamma")
-)
+erf, erfc, gammaln = (functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln"))
 
 
 def _gamma_sign(x: Any) -> Any:
@@ -186,7 +185,8 @@ for _name in SLOPES.keys() - {"polygamma"}:
     define(MODULE, _name, functools.partial(by_slope, _name))
 for _name, _formula in FORMULAS.items():
     define(MODULE, _name, _formula)
-add(MODULE, "polygamma", lambda n, x: polygamma(n, x))
+add("numpy", "i0", lambda x: by_slope("iv", 0, x))
+add(MODULE, "polygamma", lambda n, x: by_slope("polygamma", n, x))
 add(MODULE, "softplus", lambda x: np.logaddexp(0, x))
 add(MODULE, "factorial", lambda n: np.where(array(n) < 0, 0, gamma(np.maximum(inexact(n), 0) + 1))[()])
 add(

@@ -12,13 +12,15 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.linalg import hermitian
-from anydiff._numpy.table import add
+from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, inexact
 
 MODULE = "scipy.stats"
 
 # The values below and above the support.
 _OUTSIDE = {"pdf": (0, 0), "pmf": (0, 0), "cdf": (0, 1), "sf": (1, 0)}
+# Their densities are compiled code, but the logarithms are not.
+_COMPILED = ("beta", "binom", "nbinom")
 _COMPLEMENTS = {"logcdf": "_sf", "logsf": "_cdf"}
 
 
@@ -47,6 +49,8 @@ def _method(name: str) -> Callable[..., Any]:
             tail, rest = own(f"_{plain}")(*flat), own(_COMPLEMENTS[name])(*flat)
             is_small = tail < 0.5
             value = np.log(np.where(is_small, tail, 1)) + np.log1p(-np.where(is_small, 0, rest))
+        elif name in ("pdf", "pmf") and self.name in _COMPILED:
+            value = np.exp(own(f"_log{name}")(*flat))
         else:
             value = own(f"_{name}")(*flat)
         value = value.reshape(arrays[0].shape)
@@ -62,6 +66,20 @@ for _name in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
     add(MODULE, f"rv_continuous.{_name}", _method(_name))
 for _name in ("pmf", "logpmf"):
     add(MODULE, f"rv_discrete.{_name}", _method(_name))
+
+
+@rule("apply_where", "scipy._lib.array_api_extra")
+@rule("apply_where", "scipy._external.array_api_extra")
+def apply_where(
+    cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
+) -> Any:
+    """How SciPy's densities select a formula."""
+    cond, *arrays = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
+    first, second = Proxy.handle("python", f1), Proxy.handle("python", f2 or (lambda *_: fill_value))
+    if type(cond) is not Proxy and (cond.all() or (f2 and not cond.any())):
+        return np.broadcast_to((first if cond.all() else second)(*arrays), cond.shape).copy()
+    with np.errstate(all="ignore"):
+        return np.where(cond, first(*[np.where(cond, a, 1) for a in arrays]), second(*arrays))
 
 
 def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,29 +12,60 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy import table
-from anydiff._numpy.proxy import PYTHON, Proxy
+from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.rules.indexing import getitem, scatter_add, setitem
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import NUMBERS, array, call, concrete, lift, load, operand, result, trace_of
+from anydiff._numpy.values import NUMBERS, array, call, concrete, elementwise, lift, load, operand, trace_of
+from anydiff._values.arrays import namespace_of
 
 # NumPy has the Array API's names for these too.
 STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor bitwise_invert
 bitwise_left_shift bitwise_right_shift ceil conj cos cosh divide equal exp expm1 floor floor_divide greater
 greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and logical_not
-logical_or logical_xor maximum minimum multiply negative not_equal positive remainder signbit sin sinh sqrt square
+logical_or logical_xor multiply negative not_equal positive remainder signbit sin sinh sqrt square
 subtract tan tanh trunc"""
 
 
+_SINGULAR = re.compile("abs|a(cos|sin)h?|atan[2h]|(cos|sin)h|divide|exp(m1)?|hypot|log(10|1p|2)?|pow|sqrt")
+
+
+def squared_modulus(a: Any) -> Any:
+    return a.real**2 + a.imag**2 if a.dtype.kind == "c" else a * a
+
+
+def root(square: Any) -> Any:
+    """The square root of a framework's array, with the slope 0 at 0, as befits a norm."""
+    xp, is_zero = namespace_of(square), square == 0
+    return xp.where(is_zero, xp.zeros_like(square), xp.sqrt(xp.where(is_zero, xp.ones_like(square), square)))
+
+
 def _power(a: Any, b: Any) -> Any:
+    dtypes = (a.dtype, b.dtype)
     if type(b) is Proxy:
-        return call("pow", a, b)
-    b = np.asarray(b)
+        return _standard("pow")([a, b], dtypes)
     if b.ndim == 0 and b.dtype.kind == "f" and b.item().is_integer() and abs(b) <= 64:
-        return Proxy(a.tracing, a.native ** int(b)) if b else np.ones(a.shape, a.dtype)[()]
+        n = int(b)
+        if n > 0 and n % 2 == 0 and a.step is not None and a.step.function in (a.tracing.xp.abs, root):
+            # The power is smooth at 0, where `abs` and `norm` are not.
+            inner = Proxy(a.tracing, a.step.arguments[0])
+            inner.step = a.step.earlier[0]
+            return (inner if a.step.function is root else squared_modulus(inner)) ** (n // 2)
+        return (
+            elementwise(a.tracing, lambda base: base**n, [a], dtypes, n < 0)
+            if n
+            else np.ones(a.shape, a.dtype)[()]
+        )
     if not np.any((b == 0) | (b == 1)):
-        return call("pow", a, b, dtype=a.dtype)
+        return _standard("pow")([a, b], dtypes)
     # The general formula would give 0 * inf for the derivatives of these two powers at 0.
-    return np.where(b == 1, a, call("pow", np.where((b == 0) | (b == 1), 1, a), b, dtype=a.dtype))
+    return np.where(b == 1, a, _standard("pow")([np.where((b == 0) | (b == 1), 1, a), b], dtypes))
+
+
+def _extreme(name: str, loses: Any, a: Any, b: Any) -> Any:
+    """A constant that wins is selected, so that `sqrt(maximum(x, 0))` does not multiply infinity by zero."""
+    a, b = (a, b) if type(a) is Proxy else (b, a)
+    value = _standard(name)([a, b], (a.dtype, b.dtype))
+    return value if type(b) is Proxy or a.dtype.kind != "f" else np.where(loses(a, b), b, value)
 
 
 def _sign(a: Any) -> Any:
@@ -58,6 +90,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "heaviside": lambda a, b: np.where(a == 0, b, (np.sign(a) + 1) / 2),
     "ldexp": lambda a, b: a * 2 ** b.astype(a.dtype),
     "logaddexp2": lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "maximum": functools.partial(_extreme, "maximum", np.less),
+    "minimum": functools.partial(_extreme, "minimum", np.greater),
     "modf": lambda a: (a - np.trunc(a), np.trunc(a)),
     "power float_power": _power,
     "rad2deg degrees": lambda a: a * (180 / math.pi),
@@ -82,9 +116,11 @@ def _kind(a: Any) -> Any:
 
 
 def _standard(name: str) -> Callable[..., Any]:
+    is_singular = bool(_SINGULAR.fullmatch(name))
+
     def compute(operands: list[Any], loop: Any) -> Any:
         trace: Any = trace_of(operands)
-        return result(trace, getattr(trace.xp, name)(*map(functools.partial(lift, trace), operands, loop)))
+        return elementwise(trace, getattr(trace.xp, name), operands, loop, is_singular)
 
     return compute
 
@@ -97,7 +133,9 @@ def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
         ]
         with np.errstate(all="ignore"):  # A formula's steps may be singular where its result is not.
             value = formula(*cast)
-        return value[()] if type(value) is Proxy and not value.ndim else value
+        if type(value) is Proxy and not value.ndim:
+            value.kind = SCALAR
+        return value
 
     return compute
 
@@ -144,7 +182,7 @@ def is_repeat(a: Any, b: Any) -> bool:
 
 
 def define(module: str, names: str, formula: Callable[..., Any] | None, *, compiles: bool = True) -> None:
-    """Register ufuncs. `formula` gets arrays of the loop's dtypes; without one, the Array API has the name."""
+    """Register ufuncs. `formula` gets arrays of the loop's dtypes; `None` is the Array API's own."""
     for name in names.split():
         ufunc = functools.cache(lambda name=name: getattr(sys.modules[module], name))
         compute = _standard(name) if formula is None else _formula(formula)
