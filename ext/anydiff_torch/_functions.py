@@ -345,6 +345,9 @@ class Functions:
             raise ValueError("array split does not result in an equal division")
         return list(torch.tensor_split(t, np.asarray(sections).tolist(), axis))
 
+    def unstack(self, x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+        return self._tensor(x).unbind(axis)
+
     # Joining
 
     def _parts(self, arrays: Any) -> Any:

@@ -45,7 +45,7 @@ _BINARY = """add fmax fmin fmod greater greater_equal inner kron less less_equal
 _BINARY_INEXACT = "atan2 copysign divide hypot logaddexp logaddexp2 nextafter"
 _GENERAL = """atleast_1d atleast_2d bitwise_and bitwise_invert bitwise_left_shift bitwise_or
     bitwise_right_shift bitwise_xor count_nonzero cumulative_prod cumulative_sum empty_like isin
-    matrix_transpose nan_to_num nonzero ones_like real signbit unstack zeros_like cholesky det diagonal eig
+    matrix_transpose nan_to_num nonzero ones_like real signbit zeros_like cholesky det diagonal eig
     eigh eigvals eigvalsh inv matrix_norm matrix_power matrix_rank pinv qr slogdet svd svdvals trace
     vector_norm fft fft2 fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
     rfftn"""
