@@ -49,7 +49,7 @@ def compare(
         has_aux: Passed to the operator.
         kwargs: Passed to the operator.
         expected: What the operator should return. It counts as one of the two results that are needed.
-        rtol: Replaces the relative tolerance for each entry: 1e-8 in float64 and 3e-5 in float32.
+        rtol: Replaces the relative tolerance of an entry: 1e-8, 1e-6 against differences, 3e-5 in float32.
 
     >>> import anydiff as ad, numpy as np
     >>> ad.testing.compare(ad.gradient, lambda x: (x**3).sum(), ["autograd", "finitediff"], np.ones(3)).ok
