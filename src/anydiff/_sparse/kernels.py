@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class _Matrix:
             tries, insist = ([mode], True) if mode == "forward" else ([], False)
         for way in tries:
             if way in backend.modes():
-                results = _directly(self._linear, way, self._split(seeds, way), count)
+                results = self._linear.apply_directly(way, self._split(seeds, way), count)
                 if results is not None:
                     return self._joined(results, OTHER[way], count)
         if not insist:
@@ -104,11 +104,6 @@ class _Matrix:
         if not parts:
             return self.constant(np.zeros((count, 0), dtype))
         return parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
-
-
-def _directly(linear: Any, mode: Mode, seeds: Arrays, count: int) -> Arrays | None:
-    result: Arrays | None = linear._natively(mode, count, lambda f: linear._batched(mode, f, seeds, count))
-    return result
 
 
 def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], real: str) -> Form:

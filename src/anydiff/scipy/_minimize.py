@@ -71,7 +71,7 @@ def minimize(
     if name == "trust-constr" and mix_sparse_and_dense(constraints, start):
         options = {"sparse_jacobian": True, **(options or {})}
     result = optimize.minimize(
-        x0=space.example.copy(),
+        x0=start.copy(),
         method=method,
         bounds=bounds,
         constraints=constraints,
