@@ -57,12 +57,13 @@ def _negligible(found: Estimates, lines: Lines, ladder: Ladder, order: int) -> A
     length = np.fmin(wide, np.maximum(ladder.size[:, None], 16 * found.reach)) ** order
     change, doubt = abs(found.value) * length, found.error * length
     largest = np.max(change, initial=1, where=np.isfinite(change))
-    # A result that cannot be told from zero may be what is left of terms as large as any in sight.
-    zero = change <= 3 * doubt
-    size = np.where(zero, np.max(abs(site.y), initial=largest, where=np.isfinite(site.y)), abs(site.y))
+    # A result that can hardly be told from zero may be what is left of terms as large as any in sight.
+    size = np.where(
+        change <= 30 * doubt, np.max(abs(site.y), initial=largest, where=np.isfinite(site.y)), abs(site.y)
+    )
     noise = np.maximum(eps**0.7, 1000 * eps) * size + 1000 * site.inner.absolute
     # Rounding is no excuse when a large constant in f has drowned the result as a whole.
-    drowned = ~zero & (doubt > 30 * eps ** POOR[order] * largest)
+    drowned = (change > 3 * doubt) & (doubt > 30 * eps ** POOR[order] * largest)
     return (doubt <= noise * 30 ** (order - 1)) & ~drowned
 
 

@@ -11,7 +11,7 @@ from anydiff_finitediff import _extrapolate
 from anydiff_finitediff._ladder import Ladder
 
 # Relative errors as powers of the precision, by order. The figures are for first derivatives in float64.
-TARGET = {1: 0.7, 2: 0.6}  # 1e-11: the search stops.
+TARGET = {1: 0.7, 2: 0.6}  # 1e-11: what steps are chosen for. An estimate of 1e-10 ends the search.
 WORTH_A_LEAP = {1: 0.58, 2: 0.5}  # 1e-9: steps may grow beyond the size of x.
 POOR = {1: 0.38, 2: 0.3}  # 1e-6: a warning.
 

@@ -43,7 +43,7 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     far = np.fmax(*(samples.quotient(np.maximum(last - i, 0), slope) for i in (1, 2)))
     far = np.fmin(far, np.maximum(abs(columns.y), 1) / ladder.wide**order)
     poor = ~(error <= ladder.eps ** POOR[order] * np.fmax(scale, far))
-    target = ladder.eps ** TARGET[order] * np.fmax(scale, 1e-3 * far)
+    target = np.maximum(ladder.eps ** TARGET[order], 1e-10) * np.fmax(scale, 1e-3 * far)
 
     # Little is won by refining an error that is modest, and small beside the value of f as well.
     modest = ladder.eps ** WORTH_A_LEAP[order] * scale
