@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from timing import ratio, report
 
 import anydiff as ad
+from timing import ratio, report
 
 
 def body(xp):

@@ -84,7 +84,7 @@ def main():
             child(__file__, "peak", name, side, n) for n in (10**7, 10**6) for side in (0, 1)
         )
         print(
-            f"{name}: peak at n = 10,000,000 {ours:.0f} MB, native {theirs:.0f} MB, ratio {ours / theirs:.2f}  target 1.2"
+            f"{name}: peak at n = 1e7 {ours:.0f} MB, native {theirs:.0f} MB, ratio {ours / theirs:.2f}  target 1.2"
         )
         print(
             f"  ten times the size: {ours / small:.1f} times the memory, {slow / quick:.1f} times the time",

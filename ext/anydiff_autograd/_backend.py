@@ -47,10 +47,10 @@ class Autograd(Backend):
         return 'pip install "anydiff[autograd]"'
 
     def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-        return _autograd().transforms.pushforward(f, xs, dxs)
+        return _autograd().pushforward(f, xs, dxs)
 
     def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
-        return _autograd().transforms.pullback(f, xs)
+        return _autograd().pullback(f, xs)
 
     def linearize(self, f: Flat, xs: Arrays) -> Linearization:
-        return _autograd().transforms.linearize(f, xs)
+        return _autograd().linearize(f, xs)

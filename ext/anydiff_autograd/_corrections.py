@@ -15,6 +15,7 @@ from autograd.tracer import isbox, new_box, notrace_primitives
 
 from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
+from anydiff_autograd import _snapshots
 
 _TOP = sys.float_info.max
 _BOTH: dict[Any, Any] = {anp.astype: xp.astype, anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
@@ -51,6 +52,8 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
+        if _snapshots.state.taken is not None:
+            args = _snapshots.copied(args, argnums)
         if fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
             self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)  # type: ignore[misc]
         else:

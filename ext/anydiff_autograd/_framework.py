@@ -14,12 +14,17 @@ from anydiff_autograd import _transforms
 from anydiff_autograd._backend import Autograd
 from anydiff_autograd._namespace import namespace
 from anydiff_autograd._runner import make_runner
+from anydiff_autograd._snapshots import with_snapshots
 
 
 class AutogradFramework(Framework):
     name = "autograd"
     traces_numpy = True
-    transforms = _transforms
+
+    # For the backend, which reaches them without importing the framework itself.
+    pushforward = staticmethod(_transforms.pushforward)
+    pullback = staticmethod(_transforms.pullback)
+    linearize = staticmethod(_transforms.linearize)
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, ArrayBox)
@@ -75,7 +80,7 @@ class AutogradFramework(Framework):
         return bind(rule, xs)
 
     def runner(self, check_cuts: bool) -> Runner:
-        return make_runner(check_cuts)
+        return with_snapshots(make_runner(check_cuts))
 
     def lacks_mode(self, error: Exception) -> bool:
         return type(error) is NotImplementedError and str(error).startswith(("JVP of", "VJP of"))

@@ -12,6 +12,7 @@ from autograd.tracer import Box, Node, new_box, notrace_primitives, trace_stack
 from autograd.util import toposort
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff_autograd import _snapshots
 from anydiff_autograd._corrections import ForwardNode, ReverseNode
 
 _traces = itertools.count(1)
@@ -80,7 +81,10 @@ class _Recorded(Node):  # type: ignore[misc]
     __slots__ = ("_call", "_vjp", "parents")
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
-        self._call, self.parents, self._vjp = (value, fun, args, kwargs, argnums), parents, None
+        if _snapshots.state.taken is not None:
+            args = _snapshots.copied(args, argnums)
+        self._call, self.parents = (value, fun, args, kwargs, argnums), parents
+        self._vjp: Any = None
 
     def initialize_root(self) -> None:
         self.parents = ()
@@ -98,13 +102,14 @@ def linearize(f: Flat, xs: Arrays) -> Linearization:
     roots = [_Recorded.new_root() for _ in xs]
     ys, nodes = _trace(f, xs, roots)
     order: list[Any] = []
+    make: Any = ForwardNode
 
     def push(dxs: Arrays) -> Arrays:
         if not order:
             order.extend([node for node in toposort(_End([n for n in nodes if n])) if node.parents][:0:-1])
         done = {root: ForwardNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
         for node in order:
-            done[node] = ForwardNode(*node._call, [done[parent] for parent in node.parents])
+            done[node] = make(*node._call, [done[parent] for parent in node.parents])
         return [node and fitted(done[node].g) for node in nodes]
 
     return ys, push, lambda dys: _backward(roots, nodes, dys)

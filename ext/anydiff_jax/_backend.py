@@ -53,13 +53,13 @@ class Jax(Backend):
         return 'pip install "anydiff[jax]"'
 
     def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-        return _jax().transforms.pushforward(f, xs, dxs)
+        return _jax().pushforward(f, xs, dxs)
 
     def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
-        return _jax().transforms.pullback(f, xs)
+        return _jax().pullback(f, xs)
 
     def linearize(self, f: Flat, xs: Arrays) -> Linearization:
-        return _jax().transforms.linearize(f, xs, self.mode == "reverse")
+        return _jax().linearize(f, xs, self.mode == "reverse")
 
     def vmap(self, f: Flat, batch: Arrays) -> Arrays:
         return _jax().map(f, batch)
@@ -68,4 +68,4 @@ class Jax(Backend):
         return "try" if self.compile is None else "always" if self.compile else "never"
 
     def jit(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        return _jax().transforms.jit(f)
+        return _jax().jit(f)

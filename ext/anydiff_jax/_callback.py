@@ -26,7 +26,8 @@ _failures: collections.OrderedDict[int, BaseException] = collections.OrderedDict
 @functools.cache
 def _own_device() -> Any:
     """A CPU that runs work on the calling thread. The usual one would queue it behind the waiting caller."""
-    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 class _Results(list[Any]):

@@ -15,11 +15,12 @@ import numpy as np
 from jax._src import core
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
-from anydiff_jax import _callback, _precision, _transforms
+from anydiff_jax import _callback, _constants, _transforms
 from anydiff_jax._backend import Jax
 from anydiff_jax._runner import make_runner
 
 _NO_SCOPE = Framework().scope(False)
+_x64 = jax.enable_x64
 _WIDE = ("float64", "complex128")
 _NO_MODE = (
     "forward-mode autodiff (jvp) to a custom_vjp",
@@ -35,7 +36,12 @@ class JaxFramework(Framework):
     mutable = False
     jit_takes_numpy = True
     fingerprint = operator.attrgetter("aval")
-    transforms = _transforms
+
+    # For the backend, which reaches them without importing the framework itself.
+    pushforward = staticmethod(_transforms.pushforward)
+    pullback = staticmethod(_transforms.pullback)
+    linearize = staticmethod(_transforms.linearize)
+    jit = staticmethod(_transforms.jit)
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, (jax.Array, core.Tracer))
@@ -51,9 +57,21 @@ class JaxFramework(Framework):
     def default_real(self) -> str:
         return "float64" if jax.enable_x64.value else "float32"
 
+    def device(self, a: Array) -> Any:
+        if not isinstance(a, jax.Array) or isinstance(a, core.Tracer) or not a.committed:
+            return None
+        return a.device if isinstance(a.device, jax.Device) else None  # Else it is sharded.
+
     def export(self, a: Array) -> Array:
+        if not isinstance(a.dtype, np.dtype):
+            return None  # A random key.
         value = self.concrete(a)
-        if value is None or _cpu_only() or next(iter(value.devices())).platform == "cpu":
+        if (
+            value is None
+            or _cpu_only()
+            or isinstance(value, np.ndarray)
+            or next(iter(value.devices())).platform == "cpu"
+        ):
             return np.asarray(a if value is None else value)
         return value
 
@@ -66,7 +84,9 @@ class JaxFramework(Framework):
             return jnp.array(a)
         with self.scope(str(a.dtype).rpartition(".")[2] in _WIDE):
             # Always a copy: JAX takes it that its arrays never change, and computes after the call returns.
-            return jnp.array(a if isinstance(a, (np.ndarray, np.generic)) else jnp.from_dlpack(a))
+            return jnp.array(
+                a if isinstance(a, (np.ndarray, np.generic)) else jnp.from_dlpack(a), device=device
+            )
 
     def fetch(self, a: Array) -> Array:
         if isinstance(a, core.Tracer):
@@ -78,7 +98,7 @@ class JaxFramework(Framework):
         return a if isinstance(a, core.Tracer) else jnp.array(a)
 
     def ones_like(self, a: Array) -> Array:
-        return jnp.ones(a.shape, a.dtype)
+        return jnp.ones(a.shape, a.dtype, device=self.device(a))
 
     def astype(self, a: Array, dtype: str) -> Array:
         with self.scope(dtype in _WIDE):
@@ -103,7 +123,10 @@ class JaxFramework(Framework):
         return isinstance(a, core.Tracer)
 
     def concrete(self, a: Array) -> Array | None:
-        return a.to_concrete_value() if isinstance(a, core.Tracer) else a
+        if not isinstance(a, core.Tracer):
+            return a
+        value = a.to_concrete_value()
+        return value if value is None or isinstance(value, jax.Array) else np.asarray(value, a.dtype)
 
     def stop_gradient(self, a: Array) -> Array:
         return jax.lax.stop_gradient(a)
@@ -128,8 +151,10 @@ class JaxFramework(Framework):
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
         # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
-        if wide and not jax.enable_x64.value and core.trace_state_clean():
-            return _precision.wide()
+        if wide and not _x64.value and core.trace_state_clean():
+            _constants.install()
+            widened: AbstractContextManager[Any] = _x64(True)
+            return widened
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
@@ -144,7 +169,7 @@ class JaxFramework(Framework):
         return jax.disable_jit()
 
     def runner(self, check_cuts: bool) -> Runner:
-        return make_runner(check_cuts)
+        return _constants.with_copies(make_runner(check_cuts))
 
     def calls_back(self) -> bool:
         return _callback.in_use

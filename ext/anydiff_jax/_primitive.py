@@ -45,6 +45,7 @@ def _lower(ctx: Any, *operands: Any, rule: Rule, active: Indices) -> Any:
 
 
 def _jvp(xs: Arrays, tangents: Arrays, *, rule: Rule, active: Indices) -> tuple[Arrays, Arrays]:
+    xs = [x if JAX.owns(type(x)) else jnp.asarray(x) for x in xs]
     dxs = [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
     ys = bind(rule, xs, tuple([i for i, dx in enumerate(dxs) if dx is not None or i in active]))
     dys = rule.pushforward(JAX, xs, ys, dxs)

@@ -11,7 +11,9 @@ from jax.interpreters import ad
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
 
-jit: Callable[[Callable[..., Any]], Callable[..., Any]] = jax.jit
+
+def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(f, keep_unused=True)  # An `x` that is dropped would not set the device.
 
 
 def conjugate(a: Array | None) -> Array | None:

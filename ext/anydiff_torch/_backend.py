@@ -51,16 +51,16 @@ class Torch(Backend):
         return 'pip install "anydiff[torch]"'
 
     def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-        return _torch().transforms.pushforward(f, xs, dxs)
+        return _torch().pushforward(f, xs, dxs)
 
     def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
-        return _torch().transforms.pullback(f, xs)
+        return _torch().pullback(f, xs)
 
     def linearize(self, f: Flat, xs: Arrays) -> Linearization:
-        return _torch().transforms.linearize(f, xs)
+        return _torch().linearize(f, xs)
 
     def vmap(self, f: Flat, batch: Arrays) -> Arrays | None:
-        return _torch().transforms.try_map(f, batch)
+        return _torch().try_map(f, batch)
 
     def compiles(self) -> Literal["never", "try", "always"]:
         return "try" if self.compile else "never"

@@ -30,6 +30,7 @@ from anydiff_torch._watch import Watch
 
 _NO_SCOPE = Framework().scope(False)
 _frame_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
+_CPU = torch.device("cpu")
 _unseen = torch._C.DisableTorchFunction
 _NO_TRACE = (
     "Can't call numpy() on Tensor that requires grad",
@@ -41,7 +42,12 @@ _NO_TRACE = (
 class TorchFramework(Framework):
     name = "torch"
     fingerprint = operator.attrgetter("shape", "dtype", "device")
-    transforms = _transforms
+
+    # For the backend, which reaches them without importing the framework itself.
+    pushforward = staticmethod(_transforms.pushforward)
+    pullback = staticmethod(_transforms.pullback)
+    linearize = staticmethod(_transforms.linearize)
+    try_map = staticmethod(_transforms.try_map)
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, torch.Tensor)
@@ -58,7 +64,7 @@ class TorchFramework(Framework):
         return str(torch.get_default_dtype()).removeprefix("torch.")
 
     def device(self, a: Array) -> Any:
-        return a.device if isinstance(a, torch.Tensor) and not a.is_cpu else None
+        return a.device if isinstance(a, torch.Tensor) else None
 
     def export(self, a: Array) -> Array:
         if a.dtype is torch.bfloat16:
@@ -87,7 +93,7 @@ class TorchFramework(Framework):
             copy or not a.flags.writeable or (not a.flags.c_contiguous and min(a.strides) <= 0) or a.size <= 1
         ):
             a = a.copy()
-        return torch.from_numpy(a) if device is None else torch.from_numpy(a).to(device)
+        return torch.from_numpy(a) if device is None or device == _CPU else torch.from_numpy(a).to(device)
 
     def copy(self, a: Array) -> Array:
         return a.clone()
@@ -193,6 +199,9 @@ class TorchFramework(Framework):
 
     def blames_trace(self, error: Exception) -> bool:
         return any(text in str(error) for text in _NO_TRACE)
+
+    def overwrote(self, error: Exception) -> bool:
+        return "modified by an inplace operation" in str(error)
 
     def lacks_mode(self, error: Exception) -> bool:
         return _transforms.lacks_mode(error)

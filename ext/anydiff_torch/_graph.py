@@ -11,6 +11,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 transforming = torch._C._are_functorch_transforms_active
+_is_dead: Any = _functorch.is_dead_tensor_wrapper  # type: ignore[attr-defined]
 is_wrapped = _functorch.is_functorch_wrapped_tensor
 
 
@@ -31,7 +32,7 @@ def in_forward_mode() -> bool:
 
 def is_transformed(a: Any) -> bool:
     """Whether `a` belongs to a running `torch.func` transformation or has a forward-mode tangent."""
-    if is_wrapped(a) and transforming() and not _functorch.is_dead_tensor_wrapper(a):
+    if is_wrapped(a) and transforming() and not _is_dead(a):
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(a).tangent is not None
 

@@ -95,7 +95,8 @@ class AnydiffRuleInFunc(torch.autograd.Function):
 
 def bind(rule: Rule, xs: Arrays) -> Arrays:
     active = tuple([i for i, x in enumerate(xs) if x.requires_grad and not rule.is_linear])
-    ys: Arrays = (AnydiffRuleInFunc if transforming() else AnydiffRule).apply(rule, active, *xs)
+    function: Any = AnydiffRuleInFunc if transforming() else AnydiffRule
+    ys: Arrays = function.apply(rule, active, *xs)
     return ys
 
 
@@ -118,5 +119,5 @@ class AnydiffRuleMissing(torch.autograd.Function):
 
 
 def tether(results: Arrays, strays: Arrays, error: errors.DifferentiationError) -> Arrays:
-    zero = AnydiffRuleMissing.apply(error, *strays)
+    zero = AnydiffRuleMissing.apply(error, *strays)  # type: ignore[no-untyped-call]
     return [a + zero if a.is_floating_point() or a.is_complex() else a for a in results]

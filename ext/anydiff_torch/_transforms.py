@@ -62,7 +62,7 @@ class _Tape:
         finally:
             _set_grad(enabled)
         if keep is None:
-            keep = enabled and (any([x.requires_grad for x in xs]) or has_other_leaves(ys, own))
+            keep = enabled and (any(x.requires_grad for x in xs) or has_other_leaves(ys, own))
         self.keep = keep
         self.ys = ys if keep else [y.detach() for y in ys]
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 from anydiff._backend import Backend
 from anydiff._explain import explain
 from anydiff._operators import (
-    pushforward,
-    value_and_pushforward,
-    pullback,
-    value_and_pullback,
     derivative,
-    value_and_derivative,
     gradient,
-    value_and_gradient,
-    jacobian,
-    value_and_jacobian,
-    second_derivative,
-    value_derivative_and_second_derivative,
-    hvp,
     gradient_and_hvp,
     hessian,
+    hvp,
+    jacobian,
+    pullback,
+    pushforward,
+    second_derivative,
+    value_and_derivative,
+    value_and_gradient,
+    value_and_jacobian,
+    value_and_pullback,
+    value_and_pushforward,
+    value_derivative_and_second_derivative,
     value_gradient_and_hessian,
 )
 from anydiff._prepare import Prepared, prepare
@@ -44,14 +44,13 @@ from anydiff.errors import (
 )
 
 if TYPE_CHECKING:
+    from anydiff._auto import Auto
+    from anydiff._numpy import from_numpy
+    from anydiff._sparse import Sparse
     from anydiff_autograd import Autograd
-    from anydiff_finitediff import ComplexStep
-    from anydiff_finitediff import FiniteDiff
+    from anydiff_finitediff import ComplexStep, FiniteDiff
     from anydiff_jax import Jax
     from anydiff_torch import Torch
-    from anydiff._numpy import from_numpy
-    from anydiff._auto import Auto
-    from anydiff._sparse import Sparse
 else:
 
     def __getattr__(name):

@@ -7,9 +7,8 @@ import dis
 import inspect
 import linecache
 import os
-import sysconfig
 import warnings
-from types import FrameType, TracebackType
+from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
 from anydiff._backend import Backend
@@ -17,15 +16,28 @@ from anydiff._framework import NUMPY, Framework
 from anydiff._values.describe import name_and_place
 from anydiff.errors import DifferentiationError, UntraceableError
 
+_STANDARD = (os.path.dirname(os.__file__), "<frozen")
+
+
+def _is_our_module(scope: dict[str, Any]) -> bool:
+    return str(scope.get("__name__")).partition(".")[0].partition("_")[0] == "anydiff"
+
 
 def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0].partition("_")[0] == "anydiff"
+    return _is_our_module(frame.f_globals)
 
 
 def _is_users(frame: FrameType) -> bool:
-    path = frame.f_code.co_filename
+    return _is_users_file(frame.f_code.co_filename, frame.f_globals)
+
+
+def is_users_code(f: FunctionType) -> bool:
+    return _is_users_file(f.__code__.co_filename, f.__globals__)
+
+
+def _is_users_file(path: str, scope: dict[str, Any]) -> bool:
     installed = "site-packages" in path or "dist-packages" in path
-    return not (_is_ours(frame) or installed or path.startswith((sysconfig.get_path("stdlib"), "<frozen")))
+    return not (installed or path.startswith(_STANDARD) or _is_our_module(scope))
 
 
 def _entries(error: BaseException) -> list[TracebackType]:

@@ -99,7 +99,10 @@ class Framework:
         return None
 
     def export(self, a: Array) -> Array:
-        """An untraced view of `a`: a NumPy array where one can share its memory, else a DLPack exporter."""
+        """An untraced view of `a`: a NumPy array where one can share its memory, else a DLPack exporter.
+
+        `None` if it means nothing outside the framework, and is passed on as it is.
+        """
         return a
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
@@ -223,6 +226,10 @@ class Framework:
 
     def blames_trace(self, error: Exception) -> bool:
         """Whether `error` says that a traced value went where it cannot."""
+        return False
+
+    def overwrote(self, error: Exception) -> bool:
+        """Whether `error` says that the function wrote to an array that its pullback needed."""
         return False
 
     def lacks_mode(self, error: Exception) -> bool:

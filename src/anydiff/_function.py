@@ -47,6 +47,15 @@ class Traced:
         runner = self.direct if xs else self._untraced
         return runner(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
 
+    def use_front_end(self) -> bool:
+        """Run through the NumPy front end from now on. Returns whether that is a change."""
+        from anydiff._numpy import from_numpy
+
+        native = self.form is self._f
+        if native:
+            self.form = from_numpy(self._f)
+        return native
+
     def _recover(
         self, native: Exception, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:

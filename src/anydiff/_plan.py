@@ -12,12 +12,14 @@ from anydiff._backend import Backend
 from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
 from anydiff._function import Evaluated, Traced, runnable
 from anydiff._kernels.first_order import Kernel
+from anydiff._kernels.linear import counted
 from anydiff._kernels.routine import Routine, routine_for
 from anydiff._kernels.subject import Part, Subject
+from anydiff._kernels.type_branches import may_branch_on_types, paths_differ
 from anydiff._registry import framework_for, loaded_frameworks, shielded
 from anydiff._rules import shapes
-from anydiff._values.arrays import convert, framework_of, hand_over, is_abstract, owner
-from anydiff._values.call import Template, read_call
+from anydiff._values.arrays import convert, device_beside, framework_of, hand_over, is_abstract, owner
+from anydiff._values.call import Frozen, Template, read_call
 from anydiff._values.coordinates import Coordinates
 from anydiff._values.home import at_home, home_of, host_of
 
@@ -85,6 +87,7 @@ class Plan:
         )
         self.target, self._runs_on = framework_for(outer), framework_for(inner)
         self._replays = not outer.exact or "reverse" not in outer.modes()
+        is_new = function is None
         if function is None or not inner.exact:
             function = runnable(request.f, inner, home.framework, home.wide, home.device)
         self.function = function
@@ -98,6 +101,34 @@ class Plan:
         native = (None, NUMPY, self.target if outer.exact else None)
         self._foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
         self._casts = any(map(is_not, at_home(template, arrays, home, self._runs_on)[1], arrays))
+        if is_new and isinstance(function, Traced) and self._takes_another_path(inner, template, arrays):
+            function.use_front_end()
+
+    def _takes_another_path(self, backend: Backend, template: Template, arrays: Arrays) -> bool:
+        f, has_aux, home = self.request.f, self.request.has_aux, self.home
+        if (
+            any(owner(a) not in (None, NUMPY) for a in arrays)
+            or isinstance(f, Frozen)
+            or not may_branch_on_types(f)
+        ):
+            return False
+        active, framework = template.x.active, self._runs_on
+        constants = _without_seed(template, arrays)[active:]
+        plain = Subject(Evaluated(f, [NUMPY], home.wide), NUMPY, template, constants, home.real, has_aux)
+        with framework.scope(home.wide, True):
+            own = [
+                convert(a, framework) if owner(a) else a
+                for a in at_home(template, arrays, home, framework)[1]
+            ]
+            traced = Subject(
+                Traced(f, backend),
+                framework,
+                template,
+                _without_seed(template, own)[active:],
+                home.real,
+                has_aux,
+            )
+            return counted(None, 0, paths_differ, backend, traced, own[:active], plain, arrays[:active])
 
     def _moves_for(self, template: Template, arrays: Arrays) -> list[tuple[int, Framework]]:
         """Which arrays go to which framework. NumPy's integers in `x` stay as they are."""
@@ -126,8 +157,8 @@ class Plan:
 
         self._compiled, self._may_learn = self._backend.first_order().jit(traced), False
         if self.target.jit_takes_numpy:
-            on_cpu = self.home.device is None
-            self._moves = [(i, NUMPY if on_cpu else to) for i, to in self._moves if i in self._foreign]
+            foreign = [i for i, _ in self._moves if i in self._foreign]
+            self._moves = [(i, NUMPY if _is_on_host(arrays[i]) else self.target) for i in foreign]
 
     def entry(self, template: Template) -> Callable[[Arrays], Any]:
         """`run` for one template, with every step left out that its signature does not need."""
@@ -150,12 +181,16 @@ class Plan:
         return direct
 
     def run(self, template: Template, arrays: Arrays) -> Any:
-        if self._foreign and host_of([arrays[i] for i in self._foreign]):
-            return _hosted(self.request, template, arrays)
+        if self._foreign and (host := self._host([arrays[i] for i in self._foreign])):
+            return _hosted(self.request, host, template, arrays)
         if (settings := self.target.scope(self._wide, self._leaves)) is NO_SCOPE:
             return self._run(template, arrays)
         with settings:
             return self._run(template, arrays)
+
+    def _host(self, arrays: Arrays) -> Framework | None:
+        """The framework that needs the result's derivative. A graph is no such need if the result leaves it."""
+        return host_of([a for a in arrays if owner(a) is self.home.framework or framework_of(a).is_live(a)])
 
     def _run(self, template: Template, arrays: Arrays) -> Any:
         if self._casts:
@@ -163,7 +198,7 @@ class Plan:
         if self._moves:
             arrays = list(arrays)
             for index, target in self._moves:
-                arrays[index] = convert(arrays[index], target)
+                arrays[index] = convert(arrays[index], target, device_beside(arrays[0], target))
         if self._compiled:
             return self._finish(self._compiled(*arrays))
         try:
@@ -196,18 +231,27 @@ class Plan:
                     raise
                 self._routine = None
         if parts is None:
-            parts, aux = self._by_kernel(template, arrays)
+            try:
+                parts, aux = self._by_kernel(template, arrays)
+            except Exception as error:
+                # NumPy allows writes that a tape does not, and the front end knows how to make them.
+                function = self.function
+                if not (
+                    self._runs_on.overwrote(error)
+                    and isinstance(function, Traced)
+                    and function.use_front_end()
+                ):
+                    raise
+                parts, aux = self._by_kernel(template, arrays)
         keep = operator.keep
         part = parts[keep[0]] if len(keep) == 1 else _together([parts[i] for i in keep])
         return _together([part, aux]) if aux else part
 
     def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
         kernel, has_aux = self.request.operator.kernel, self.request.has_aux
-        active, count, seed = template.x.active, len(template.x.slots), None
-        constants = arrays[active:]
-        if template.seed:
-            end = count + template.seed.active
-            seed, constants = template.seed.fill(arrays[count:end]), [*arrays[active:count], *arrays[end:]]
+        active, count = template.x.active, len(template.x.slots)
+        seed = template.seed.fill(arrays[count : count + template.seed.active]) if template.seed else None
+        constants = _without_seed(template, arrays)[active:]
         replay = (self._runs_on.replay() or self.home.framework.replay()) if self._replays else None
         f = Subject(self.function, self._runs_on, template, constants, self.home.real, has_aux, replay)
         parts, carried = kernel(self._backend, f, arrays[:active], seed)
@@ -221,7 +265,7 @@ class Plan:
     def _send_home(self, results: Arrays) -> Arrays:
         framework, device, _ = self.home
         if not self._leaves and framework is not NUMPY:
-            return [a if owner(a) is framework else convert(a, framework, device, copy=True) for a in results]
+            return [a if _is_at(a, framework, device) else _moved(a, framework, device) for a in results]
         # A result that an enclosing transformation traces through a closure must stay in its framework.
         if framework is NUMPY:
             return [framework_of(a).fetch(a) for a in results]
@@ -234,6 +278,25 @@ class Plan:
             diagnosis.annotate(error, self.request.f, self.request.backend)
             return framework_of(strays[0]).tether(results, strays, error)
         return results
+
+
+def _is_at(a: Array, framework: Framework, device: Any) -> bool:
+    return owner(a) is framework and (
+        device is None or framework.device(a) == device or framework.is_traced(a)
+    )
+
+
+def _moved(a: Array, framework: Framework, device: Any) -> Array:
+    return framework.adopt(framework_of(a).export(a), device, copy=True)
+
+
+def _is_on_host(a: Array) -> bool:
+    return not is_abstract(a) and owner(framework_of(a).export(a)) is NUMPY
+
+
+def _without_seed(template: Template, arrays: Arrays) -> Arrays:
+    count = len(template.x.slots)
+    return [*arrays[:count], *arrays[count + template.seed.active :]] if template.seed else arrays
 
 
 def _together(parts: Sequence[Part]) -> Part:
@@ -249,12 +312,10 @@ def _together(parts: Sequence[Part]) -> Part:
     return build_all, [a for _, arrays in parts for a in arrays]
 
 
-def _hosted(request: Request, template: Template, arrays: Arrays) -> Any:
+def _hosted(request: Request, host: Framework, template: Template, arrays: Arrays) -> Any:
     """Serve a call whose arguments another framework traces: that one runs the operator, on `f` wrapped."""
     from anydiff._rules.differentiate_with import Guest
 
-    host = host_of(arrays)
-    assert host is not None
     guest = Guest(request.f, request.backend, request.has_aux, request.operator.scalar)
     home = home_of([a for a in arrays if owner(a) is host])
     template, arrays = at_home(template, arrays, home, host)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import operator as builtin
 import threading
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +25,8 @@ MAX_PLANS = 64
 """How many signatures one prepared operator keeps compiled. The oldest is dropped."""
 
 _MISS = object()
+_STATIC: dict[type, Callable[[Any], Hashable]] = {int: int, bool: bool, str: str, type(None): type}
+"""Leaves that are part of a signature, each with what reads its value."""
 
 
 class Prepared(Frozen):
@@ -227,16 +228,26 @@ class Plans:
 
 
 def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any, ...]) -> Any:
-    """`(x, args) -> result` that only checks a call against this one, if all its leaves are arrays in normal form."""
+    """`(x, args) -> result` that only compares a call with this one, if its leaves are simple enough."""
     try:
         leaves, structure = tree.flatten(values)
     except ValueError:
         return None
-    if len(leaves) != len(arrays) or any(map(builtin.is_not, leaves, arrays)):
+    if any(type(leaf) not in _STATIC for leaf in template.statics()):
+        return None  # Such as a list, which must reach `f` as the very object that was passed.
+    types = list(map(type, leaves))
+    places = [i for i, cls in enumerate(types) if cls not in _STATIC]
+    if len(places) != len(arrays) or any(leaves[i] is not a for i, a in zip(places, arrays, strict=True)):
         return None
-    types, readers = list(map(type, leaves)), list(map(fingerprinter, leaves))
+    readers = [_STATIC.get(type(leaf)) or fingerprinter(leaf) for leaf in leaves]
     prints = list(map(builtin.call, readers, leaves))
     entry, flatten, call = plan.entry(template), tree.flatten, builtin.call
+    if len(places) < len(leaves):
+        on_arrays = entry
+
+        def entry(leaves: Arrays, /) -> Any:
+            return on_arrays([leaves[i] for i in places])
+
     kind, read, expected = types[0], readers[0], prints[0]
 
     def single(x: Any, args: Sequence[Any]) -> Any:

@@ -102,6 +102,8 @@ class PreparationMismatchError(DifferentiationError, ValueError):
 class BackendUnavailableError(DifferentiationError, ImportError):
     """A package that the call needs is not installed."""
 
+    path: Any
+
 
 class BackendConfigError(DifferentiationError, ValueError):
     """A backend's name or one of its options is unknown or invalid."""

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import BACKENDS, close, opaque, over
 
 import anydiff as ad
+from support import BACKENDS, close, opaque, over
 
 X = np.array([1.0, 2.0])
 CONFIGS = [*BACKENDS, ad.Auto(), ad.Jax("forward", True), ad.SecondOrder(ad.FiniteDiff("central"), "torch")]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from flax import nnx
-from support import call, close, over
 
 import anydiff as ad
+from support import call, close, over
 
 TORCH = [ad.Torch(), ad.Torch(mode="forward"), ad.FiniteDiff("central")]
 

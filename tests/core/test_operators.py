@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, over
 
 import anydiff as ad
+from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, over
 
 X, V = np.array([0.5, 2.0]), np.array([1.0, -3.0])
 JACOBIAN = np.array([[2.0, 0.5], [np.cos(0.5), 0.0], [0.0, 12.0]])

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import BACKENDS, close, over
 
 import anydiff as ad
+from support import BACKENDS, close, over
 
 X = np.array([1.0, 2.0])
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, over, plain
 
 import anydiff as ad
+from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, over, plain
 
 
 @dataclasses.dataclass
@@ -249,3 +249,63 @@ def test_a_constant_that_jax_met_in_float32_is_not_rounded_in_float64():
     wide = ad.prepare(ad.jacobian, lambda x: matrix @ x, ad.Jax(), np.ones(2))
     assert (wide(np.ones(2)) == matrix).all()
     assert jax.jit(lambda x: matrix @ x + 1)(jnp.ones(2)).dtype == "float32"
+
+
+@over([*BACKENDS, *IN_EACH_MODE])
+def test_a_buffer_that_the_function_refills_counts_as_it_was_at_each_use(backend, prepared):
+    buffer = np.zeros(2)
+
+    def f(x):
+        total = 0
+        for row in ([1, 2], [10, 20]):
+            buffer[:] = row
+            total = total + buffer * x * x
+        return total
+
+    close(call(prepared, ad.jacobian, f, backend, np.ones(2)), np.diag([22, 44]), backend)
+
+
+@over(BACKENDS)
+def test_a_write_that_a_tape_cannot_follow_has_numpys_meaning(backend, prepared):
+    def f(x):
+        x *= 3
+        x[0] = x[1] * x[0]
+        return x
+
+    close(call(prepared, ad.jacobian, f, backend, np.array([1.0, 2.0])), [[18, 9], [0, 3]], backend)
+
+
+def squared_if_array(x):
+    return x**2 if isinstance(x, np.ndarray) else x
+
+
+def squared_unless_it_fails(x):
+    try:
+        return np.asarray(x) ** 2
+    except Exception:
+        return x
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("helper", [squared_if_array, squared_unless_it_fails])
+def test_numpy_code_takes_the_path_that_it_takes_on_numpy(backend, helper, prepared):
+    close(
+        call(prepared, ad.gradient, lambda x: helper(x).sum(), backend, np.array([2.0, 3.0])), [4, 6], backend
+    )
+
+
+@over([ad.Jax(), ad.FiniteDiff()])
+def test_a_random_key_is_passed_on_as_it_is(backend):
+    key = jax.random.key(0)
+    result = ad.gradient(lambda x, key: x * jax.random.normal(key), backend, jnp.float32(1), key)
+    assert result == pytest.approx(jax.random.normal(key), rel=1e-4)
+
+
+@over(BACKENDS)
+def test_numpy_in_gives_numpy_out_unless_a_transformation_needs_the_result(backend):
+    def total(a):
+        return ad.gradient(lambda x, a: a * (x**3).sum(), backend, np.array([1.0, 2.0]), a).sum()
+
+    assert type(total(torch.tensor(2.0, requires_grad=True))) is np.float64
+    assert jax.grad(total)(2.0) == pytest.approx(15, rel=1e-3)
+    assert torch.func.grad(total)(torch.tensor(2.0)).item() == pytest.approx(15, rel=1e-3)

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-import train_through_jax
-from support import BACKENDS, EXACT, call, close, opaque, over
 
 import anydiff as ad
+import train_through_jax
+from support import BACKENDS, EXACT, call, close, opaque, over
 
 X = np.array([0.5, 2.0])
 
@@ -250,3 +250,38 @@ def test_a_closure_that_is_handed_on_to_another_wrapper_is_an_error_too(host, in
     product = ad.DifferentiateWith(lambda a, b: a * b, inner)
     with pytest.raises(ad.UntraceableError):
         ad.gradient(lambda x: ad.DifferentiateWith(lambda z: product(z, x), inner)(x), host, 3.0)
+
+
+@over(EXACT, "host")
+@over(BACKENDS, "inner")
+def test_an_array_that_is_refilled_after_the_call_counts_as_it_was(host, inner):
+    def f(x):
+        weights = np.ones(2)
+        y = ad.DifferentiateWith(lambda z, w: (z * w).sum(), inner)(x, weights)
+        weights.fill(9)
+        return y
+
+    close(ad.gradient(f, host, X), [1, 1], inner)
+
+
+@over(EXACT, "host")
+def test_a_model_that_changes_before_it_is_run_again_is_an_error(host):
+    model = Simulator()
+
+    def f(x, inner):
+        model.rate = 2.0
+        y = ad.DifferentiateWith(lambda z, m: m.rate * z**2, inner)(x, model)
+        model.rate = 5.0
+        return y
+
+    close(ad.gradient(f, host, 1.0, ad.Autograd()), 4)
+    for op, inner in [(ad.gradient, ad.FiniteDiff()), (ad.hessian, ad.Autograd())]:
+        with pytest.raises(ad.UntraceableError, match="two results for one input"):
+            op(f, type(host)(mode="reverse"), 1.0, inner)
+
+
+@over(EXACT, "host")
+def test_the_complex_step_serves_as_an_inner_backend(host):
+    g = ad.DifferentiateWith(np.sin, ad.ComplexStep())
+    close(ad.derivative(g, host, 1.0), np.cos(1))
+    close(ad.second_derivative(g, host, 1.0), -np.sin(1), ad.FiniteDiff(), order=2)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import EXACT, IN_EACH_MODE, call, close, opaque, over
 
 import anydiff as ad
+from support import EXACT, IN_EACH_MODE, call, close, opaque, over
 
 X = np.array([0.5, 2.0])
 A, B = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([[1.0, 2.0], [1.0, 2.0]])

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
-import steady_state as example
 import torch
-from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, opaque, over
 
 import anydiff as ad
+import steady_state as example
+from support import BACKENDS, EXACT, IN_EACH_MODE, call, close, opaque, over
 
 X = np.array([0.5, 2.0])
 

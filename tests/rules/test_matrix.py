@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from support import BACKENDS, EXACT, close, only_on, over
 
 import anydiff as ad
+from support import BACKENDS, EXACT, close, only_on, over
 
 X, V = np.array([0.5, 2.0]), np.array([1.0, -3.0])
 

@@ -1,7 +1,8 @@
-"""The standard basis of a list of arrays, seen as one real vector. A complex array spans its real and imaginary parts."""
+"""The standard basis of a list of arrays, seen as one real vector. A complex entry counts twice."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from anydiff._framework import Array, Arrays, Spec
@@ -41,7 +42,7 @@ def batches(
         flat = eye(0) + 1j * eye(spec.size) if spec.is_complex else eye(0)
         return flat if len(spec.shape) == 1 else xp.reshape(flat, (count, *spec.shape))
 
-    for first, last in zip(edges, edges[1:], strict=False):
+    for first, last in itertools.pairwise(edges):
         for start in range(first, last, step):
             count = min(step, last - start)
             spans = zip(specs, offsets, offsets[1:], strict=False)

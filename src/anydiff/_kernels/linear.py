@@ -75,9 +75,14 @@ class Linear:
             chunks = list(self._sweep(mode := OTHER[mode]))
         counts, results = [count for count, _ in chunks], self._seeds[OTHER[mode]]
         table = []
+        by_leaf = counts == [spec.size for spec in self._seeds[mode]]  # Then joining them is a wasted copy.
         for index, spec in enumerate(results):
-            stacked = basis.stack([chunk[index] for _, chunk in chunks], counts, spec, self._like)
-            table.append(basis.split(stacked, self._seeds[mode]))
+            parts = [chunk[index] for _, chunk in chunks]
+            if by_leaf:
+                pairs = zip(parts, counts, strict=True)
+                table.append([basis.stack([part], [count], spec, self._like) for part, count in pairs])
+            else:
+                table.append(basis.split(basis.stack(parts, counts, spec, self._like), self._seeds[mode]))
         return [
             [
                 _shaped(_last(table[i][j]) if mode == "forward" else table[j][i], y.shape + x.shape)
@@ -180,7 +185,7 @@ def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
         )
     return (
         np.array(parts)
-        if all([type(part) is np.ndarray for part in parts])
+        if all(type(part) is np.ndarray for part in parts)
         else namespace_of(*parts).stack(parts)
     )
 

@@ -102,7 +102,7 @@ def routine_for(
 
     def jacobian(template: Template, arrays: Arrays) -> tuple[Part, ...]:
         parts = backend.linearize(flat(template, arrays[start:]), arrays[:1])
-        apply = parts and parts[1 if forward else 2]
+        apply = parts and (parts[1] if forward else parts[2])
         if not (parts and apply):
             raise ChangedError
         # A result may be its own seed, so each call has a copy of them.

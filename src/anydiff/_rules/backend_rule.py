@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,7 +17,20 @@ from anydiff._registry import framework_for
 from anydiff._rules import shapes
 from anydiff._rules.body import Guard
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, scatter
-from anydiff._values.arrays import cast, convert, dense, framework_of, owner, precision, to_numpy
+from anydiff._values.arrays import (
+    cast,
+    convert,
+    dense,
+    device_beside,
+    framework_of,
+    is_abstract,
+    leading,
+    namespace_of,
+    owner,
+    precision,
+    spec_of,
+    value_of,
+)
 from anydiff.errors import UntraceableError
 
 
@@ -60,7 +74,8 @@ class BackendRule(Primal):
         self.inline = self.framework if self._backend.exact else None
         self._wide = precision(inputs) == "float64"
         self._jitted: dict[Hashable, Callable[..., Arrays]] | None = {} if compiles else None
-        self._repeatable = compiles or not self._backend.exact
+        self._repeatable, self._rechecked = compiles or not self._backend.exact, False
+        self._values: Arrays | None = None
 
     def outputs(self) -> Sequence[Spec]:
         return self._outputs()
@@ -77,10 +92,12 @@ class BackendRule(Primal):
             return self._f(own)
         if not self._backend.exact:
             self.remember(xs, active)
-            return self._f(own)
+            self._values = self._f(own)
+            return self._values
         integers: list[Array] = []
         ys, linear = self._linearize(own, active, integers)
         self.remember(xs, active, linear)
+        self._values = ys
         return [*ys, *integers]
 
     def _linearize(self, xs: Arrays, active: Indices, integers: list[Array]) -> tuple[Arrays, Linear]:
@@ -93,26 +110,16 @@ class BackendRule(Primal):
     def linear(self, point: Arrays, active: Indices) -> Linear:
         xs = self._own(point)
         ys, linear = self._linearize(xs, active, [])
-        if not self._repeatable:
-            self._check_repeatable(xs, ys)
+        if (recorded := self._recorded(point)) is not None:
+            _check_same(ys, recorded, self._backend.exact)
+        elif not self._repeatable and not any(map(is_abstract, ys)):
+            _check_same(ys, self._f(xs), True)
+            self._repeatable = True
         return linear
 
-    def _check_repeatable(self, xs: Arrays, ys: Arrays) -> None:
-        """The function is being run anew for its derivative, which is only right if it draws no random numbers."""
-        values = [to_numpy(y) for y in ys]
-        if any(value is None for value in values):
-            return
-        for first, second in zip(values, map(to_numpy, self._f(xs)), strict=False):
-            assert first is not None
-            tolerance = np.sqrt(np.finfo(first.dtype).eps) * np.max(
-                np.abs(first), initial=0, where=np.isfinite(first)
-            )
-            if second is not None and not np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True):
-                raise UntraceableError(
-                    "`<f>` gave two results for one input, but here it must be run again for its derivative.",
-                    "Draw random numbers outside it and pass them in, or pass it a seed.",
-                )
-        self._repeatable = True
+    def _recorded(self, point: Arrays) -> Arrays | None:
+        """What the function gave at these very arrays."""
+        return self._values if self._memo and all(map(operator.is_, self._memo[0], point)) else None
 
     def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
         if self._jitted is None:
@@ -128,7 +135,11 @@ class BackendRule(Primal):
 
     def _own(self, arrays: Arrays) -> Arrays:
         framework = self.framework
-        return [a if owner(a) is framework else convert(a, framework) for a in arrays]
+        own = [a if owner(a) in (framework, NUMPY) else convert(a, framework) for a in arrays]
+        if all(owner(a) is framework for a in own):
+            return own
+        device = device_beside(leading(own), framework)
+        return [convert(a, framework, device) for a in own]
 
     def _compute(self, key: Hashable, run: Flat, arrays: Arrays) -> Arrays:
         """`run` on `arrays` in the backend's framework, with results that are the caller's to keep."""
@@ -139,7 +150,9 @@ class BackendRule(Primal):
                     return run(self._own(arrays))
             with isolated(self._wide), framework.scope(self._wide, True):
                 if self._jitted is None:
-                    results = counted(None, 0, lambda: counted(None, 0, run, self._own(map_values(arrays))))
+                    results = counted(
+                        None, 0, lambda: counted(None, 0, run, self._own(list(map(value_of, arrays))))
+                    )
                     refuse_live(results)
                     return [_released(result) for result in results]
                 if key not in self._jitted:
@@ -154,6 +167,11 @@ class BackendRule(Primal):
 
     def curvature(self, derivative: Derivative, host: Framework) -> Rule:
         outer, inner = self._whole.second_order()
+        if self._memo and (recorded := self._values) is not None and not self._rechecked:
+            self._rechecked = True
+            self._compute(
+                (), lambda xs: _check_same(self._f(xs), recorded, self._backend.exact), self._memo[0]
+            )
         f = _Derived(
             self._f,
             inner,
@@ -167,8 +185,25 @@ class BackendRule(Primal):
         return BackendRule(f, outer, derivative.inputs, derivative.outputs, self._guard)
 
 
-def map_values(arrays: Arrays) -> Arrays:
-    return [framework_of(a).concrete(a) for a in arrays]
+def _check_same(ys: Arrays, earlier: Arrays, exact: bool) -> Arrays:
+    """The function is being run anew for its derivative, which is only right if it is still the same function."""
+    pairs = [(value_of(a), value_of(b)) for a, b in zip(ys, earlier, strict=False)]
+    pairs = [(a, b) for a, b in pairs if spec_of(a).is_inexact and spec_of(a).size]
+    if not pairs:
+        return ()
+    xp = namespace_of(*pairs[0])  # Only single numbers leave the device.
+    scale = max(float(xp.max(xp.where(xp.isfinite(a), xp.abs(a), 0))) for a, _ in pairs)
+    for a, b in pairs:
+        # A solver that starts from its last result is not quite repeatable, and differences allow for that.
+        tolerance = max(float(xp.finfo(a.dtype).eps) ** 0.5, 0 if exact else 1e-4) * scale
+        with np.errstate(invalid="ignore"):
+            same = xp.all((a == b) | (xp.abs(a - b) <= tolerance) | (xp.isnan(a) & xp.isnan(b)))
+        if not same:
+            raise UntraceableError(
+                "`<f>` gave two results for one input, but here it must be run again for its derivative.",
+                "Pass it the random numbers that it uses, and do not change what it reads after calling it.",
+            )
+    return ()
 
 
 def _released(a: Array) -> Array:

@@ -42,21 +42,23 @@ class Guard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None:
             return
-        if (
+        raw = (
             isinstance(error, Exception)
-            and not diagnosis.is_final(error)
             and not isinstance(error, DifferentiationError)
-        ):
-            if any(framework.blames_trace(error) for framework in loaded_frameworks()):
-                self.mark(closure := diagnosis.closure(error))
-                raise closure from error
+            and not diagnosis.is_final(error)
+        )
+        if raw and any(framework.blames_trace(error) for framework in loaded_frameworks()):  # type: ignore[arg-type]
+            self.mark(closure := diagnosis.closure(error))
+            raise closure from error
         self.mark(error)
 
     def _caller(self) -> str | None:
+        if self.host is None:
+            return None
         try:
-            return self.host and str(self.host.host())
+            return str(self.host.host())
         except NotImplementedError:
-            return self.host and self.host.name
+            return self.host.name
 
     def mark(self, error: BaseException) -> None:
         if isinstance(error, DifferentiationError) and error._wrapper is None:
@@ -112,12 +114,19 @@ class Body:
 
     def __call__(self, arrays: Arrays) -> Arrays:
         ys, (layout, integers, numbers) = run_flat(self.function, self._call, arrays, self._template.x.active)
+        ys = [*ys, *integers]
+        if self.layout is not None and isinstance(self.function, Evaluated) and self._is_complex_step(arrays):
+            return ys
         self._learn(layout, numbers)
         assert self.layout is not None
-        ys = [*ys, *integers]
         if not all(owner(y) is self._framework for y in ys):
             ys = list(adopt_outputs(ys, self._framework, arrays[0]))
         return [cast(y, spec.dtype) for y, spec in zip(ys, self.layout.specs, strict=True)]
+
+    def _is_complex_step(self, arrays: Arrays) -> bool:
+        return any(
+            spec_of(a).is_complex and not s.is_complex for a, s in zip(arrays, self._inputs, strict=True)
+        )
 
     def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
         args, kwargs = self._template.bind(arrays)

@@ -19,9 +19,9 @@ from anydiff._registry import BackendSpec, framework_for
 from anydiff._rules.backend_rule import BackendRule
 from anydiff._rules.body import Body, run_flat
 from anydiff._rules.linear_solve import System
-from anydiff._rules.rule import Derivative, Indices, Rule, apply, present, scatter
+from anydiff._rules.rule import Derivative, Indices, Rule, apply, present
 from anydiff._rules.wrapper import Call, Wrapper
-from anydiff._values.arrays import add, cast, convert, dense, namespace_of, spec_of, to_numpy, zeros
+from anydiff._values.arrays import add, cast, convert, dense, namespace_of, spec_of, to_numpy
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import read_output
 from anydiff.errors import ImplicitSolveError, UnsupportedInputError, UnsupportedOutputError
@@ -255,7 +255,7 @@ class _Solve(Rule):
         if batched[0] < self._size or not count:
             return super().evaluate_many(xs, batched, count)
         rights = [
-            np.broadcast_to(to_numpy(b), (count, *spec.shape))
+            np.broadcast_to(np.asarray(to_numpy(b)), (count, *spec.shape))
             for b, spec in zip(xs[self._size :], self.outputs(), strict=True)
         ]
         return self._solve(xs[: self._size], rights)

@@ -74,11 +74,11 @@ class System:
             return np.full_like(b, np.nan)
         goal = rtol or max(1e-12, 30 * self._eps)
         operator = LinearOperator((self._size, self._size), times, dtype=float)
-        x, previous = np.zeros_like(b), np.linalg.norm(b)
+        x, previous = np.zeros_like(b), float(np.linalg.norm(b))
         for _ in range(_RESTARTS // 10):
             with np.errstate(all="ignore"):
                 x, failed = lgmres(operator, b, x, rtol=goal, atol=0.0, maxiter=10)
-            remainder = np.linalg.norm(times(x) - b) if failed else 0.0
+            remainder = float(np.linalg.norm(times(x) - b)) if failed else 0.0
             if not 0 < remainder < 0.9 * previous:
                 break
             previous = remainder

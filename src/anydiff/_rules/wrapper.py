@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
@@ -95,6 +97,8 @@ class Wrapper(Frozen):
             home = _home(template, arrays, host)
             if len(arrays) > 1:
                 template, arrays = at_home(template, arrays, home, home.framework)
+                if host:  # A derivative is taken later, when the caller may have refilled these.
+                    arrays = [a.copy() if type(a) is np.ndarray else a for a in arrays]
             call = Call(template, list(map(spec_of, arrays)), home, host, guard, self._counter())
             rule, body = self._build(call, arrays)
             if self._output_like is not None and body.layout is None and any(map(is_abstract, arrays)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,15 @@ _REAL = {"complex128": "float64", "complex64": "float32"}
 _WIDTH = {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3}
 
 
-@functools.lru_cache(maxsize=1024)
-def _owner(cls: Any) -> Framework | None:
+def _find_owner(cls: type) -> Framework | None:
     if NUMPY.owns(cls):
         return NUMPY
     if cls.__module__ == "builtins":
         return None
     return next((framework for framework in loaded_frameworks() if framework.owns(cls)), None)
+
+
+_owner: Callable[[type], Framework | None] = functools.lru_cache(maxsize=1024)(_find_owner)
 
 
 def owner(value: object) -> Framework | None:
@@ -86,7 +88,13 @@ def convert(a: Array, target: Framework, device: Any = None, *, copy: bool = Fal
     source = framework_of(a)
     if source is target:
         return target.copy(a) if copy else a
-    return target.adopt(source.export(a), device, copy=copy)
+    exported = source.export(a)
+    return a if exported is None else target.adopt(exported, device, copy=copy)
+
+
+def device_beside(a: Array, target: Framework) -> Any:
+    """The device for an array of `target` that will meet `a`."""
+    return target.device(a) if owner(a) is target else None
 
 
 def hand_over(a: Array, target: Framework, device: Any = None) -> Array:

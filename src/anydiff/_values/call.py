@@ -53,7 +53,7 @@ class Template(NamedTuple):
         """The leaves that compilation would freeze."""
         return [leaf for group in (self.x.leaves, *self.leaves) for leaf in group if leaf is not None]
 
-    def key(self, arrays: Arrays) -> Hashable:
+    def key(self, arrays: Arrays) -> tuple[Any, ...]:
         """Equal for two calls that one compiled function can serve."""
         groups = (self.x.leaves, self.seed.leaves if self.seed else (), *self.leaves)
         frozen = tuple([tuple(map(_freeze, group)) for group in groups])
@@ -149,7 +149,11 @@ def is_frozen(value: Any) -> bool:
     # A compiled or decorated function is as fixed as the one inside it.
     if callable(value) and hasattr(value, "__wrapped__"):
         return is_frozen(value.__wrapped__)
-    return type(value).__hash__ is not object.__hash__ and _hash(value) is not None and not _is_array(value)
+    return _has_own_hash(type(value)) and _hash(value) is not None and not _is_array(value)
+
+
+def _has_own_hash(cls: Any) -> bool:
+    return cls.__hash__ is not object.__hash__
 
 
 def _is_array(value: Any) -> bool:
@@ -170,7 +174,7 @@ def _hash(value: Any) -> int | None:
         return None
 
 
-def _freeze(value: Any) -> Hashable:
+def _freeze(value: Any) -> Any:
     if value is None:
         return None
     leaves, structure = _parts(value)

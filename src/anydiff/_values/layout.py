@@ -89,7 +89,8 @@ def read_input(x: Any, name: str = "x", *, detach_models: bool = False) -> tuple
         leaves, structure, derivative = tree.open_models(leaves, structure)
         if detach_models:
             leaves = [a if id(a) in given else framework_of(a).concrete(a) for a in leaves]
-    inexact, integers = {}, {}
+    inexact: dict[int, Array] = {}
+    integers: dict[int, Array] = {}
     for slot, leaf in enumerate(leaves):
         a = None if isinstance(leaf, enum.Enum) else as_array(leaf)
         if a is not None:
@@ -150,7 +151,8 @@ def read_output(y: Any, *, scalars: bool = False) -> tuple[Layout, list[Array]]:
     if layout := _single(y):
         return layout, [y]
     leaves, structure = tree.flatten(y, is_scalar_list)
-    inexact, integers = {}, {}
+    inexact: dict[int, Array] = {}
+    integers: dict[int, Array] = {}
     for slot, leaf in enumerate(leaves):
         if (leaf is None and structure is not None) or (isinstance(leaf, int) and not scalars):
             continue

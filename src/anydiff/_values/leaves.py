@@ -66,7 +66,7 @@ def as_array(value: Any) -> Array | None:
         return _stack(value)
     if isinstance(value, PYTHON_NUMBERS) and not isinstance(value, np.generic):
         huge = isinstance(value, int) and abs(value) >= 2**63
-        return np.asarray(float(value) if huge else value)[()]
+        return np.asarray(value * 1.0 if huge else value)[()]
     if any(c.__name__ == "Series" and c.__module__.startswith("pandas") for c in type(value).__mro__[:-2]):
         value = value.to_numpy()
     return as_constant(value)
