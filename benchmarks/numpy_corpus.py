@@ -1,8 +1,9 @@
 """Differentiates NumPy functions that others wrote, unedited: counts right, refused and wrong.
 
-The functions are found in installed packages: whatever SciPy's own tests hand to its optimisers and integrators,
-the likelihoods of `scipy.stats`, and models of statsmodels and scikit-learn if those are installed. The reference
-is central differences of the plain function. Usage: `numpy_corpus.py [text that a name must contain] [backend]`.
+The functions are found in installed packages: whatever SciPy's own tests hand to its optimisers and
+integrators, the likelihoods of `scipy.stats`, and models of statsmodels and scikit-learn if those are
+installed. The reference is central differences of the plain function. Usage: `numpy_corpus.py [text that a
+name must contain] [backend]`.
 """
 
 import collections
@@ -22,8 +23,8 @@ import scipy.stats
 import anydiff as ad
 
 TESTS = {
-    "optimize": """optimize minpack least_squares slsqp tnc trustregion minimize_constrained nonlin cobyla cobyqa _root
-        _spectral _basinhopping constraint_conversion lbfgsb_hessinv regression""",
+    "optimize": """optimize minpack least_squares slsqp tnc trustregion minimize_constrained nonlin cobyla
+        cobyqa _root _spectral _basinhopping constraint_conversion lbfgsb_hessinv regression""",
     "integrate": "integrate",
     "integrate._ivp": "ivp",
 }
@@ -98,8 +99,8 @@ def from_scipys_tests():
 
 def from_scipy_stats():
     data = np.random.default_rng(0).uniform(0.3, 0.9, 20)
-    names = """norm gamma beta lognorm weibull_min t cauchy logistic gumbel_r genextreme genpareto laplace expon rayleigh
-        chi2 invgamma skewnorm nakagami burr fisk invgauss"""
+    names = """norm gamma beta lognorm weibull_min t cauchy logistic gumbel_r genextreme genpareto laplace
+        expon rayleigh chi2 invgamma skewnorm nakagami burr fisk invgauss"""
     for name in names.split():
         distribution = getattr(scipy.stats, name)
         start = np.array([0.6] * distribution.numargs + [0.05, 1.2])
@@ -186,7 +187,7 @@ def first(value):
 
 def verdict(f, backend, x, y, jacobian):
     try:
-        value, found = ad.value_and_jacobian(lambda x: first(f(x)), backend, x)
+        value, found = ad.prepare(ad.value_and_jacobian, lambda x: first(f(x)), backend, x)(x)
     except ad.DifferentiationError as error:
         return "refused", str(error).splitlines()[0]
     except Exception as error:

@@ -10,8 +10,6 @@ from scipy import interpolate, sparse, stats  # noqa: F401
 X = np.array([0.31, 0.72, 0.18, 0.55, 0.87, 0.43, 0.64, 0.26, 0.93, 0.12, 0.49, 0.78])
 K = np.array([0.5, -1.5, 2.0])
 IDX = np.array([2, 0, 2])
-QUICK = {"xla_backend_optimization_level": 0}
-"""Options for XLA, since compiling is what takes the time."""
 
 ARRAYS = {
     "v": "x[:3]",
@@ -39,15 +37,15 @@ def holed(a):
 
 _EXAMPLES = {
     "numpy": {
-        """acos asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 negative positive sin sinh sqrt square
-        tan tanh deg2rad radians rad2deg degrees exp2 reciprocal i0""": "f(v)",
+        """acos asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 negative positive sin sinh sqrt
+        square tan tanh deg2rad radians rad2deg degrees exp2 reciprocal i0""": "f(v)",
         "abs ceil floor trunc rint sign fabs cbrt signbit modf frexp": "f(5 * v - 2)",
         "abs sign conj real imag angle iscomplex isreal iscomplexobj isrealobj exp sqrt log var std": "f(z)",
         "acosh": "f(v + 1)",
         "isfinite isinf isnan": "f(holed(v))",
         "sinc": "f(v - 0.3)",
-        """add subtract multiply divide atan2 hypot logaddexp logaddexp2 maximum minimum power float_power equal
-        not_equal greater greater_equal less less_equal""": "f(v, r)",
+        """add subtract multiply divide atan2 hypot logaddexp logaddexp2 maximum minimum power float_power
+        equal not_equal greater greater_equal less less_equal""": "f(v, r)",
         "remainder fmod floor_divide divmod copysign heaviside": "f(5 * v - 2, w - 0.61)",
         "fmax fmin": "f(holed(v), w)",
         "power": "f(v, [0, 1, 2.5]), f(2, v), f(v, -2), f(v, 0.5), f(v, 0)",
@@ -55,7 +53,8 @@ _EXAMPLES = {
         "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor": "f(v > 0.3, w > 0.5)",
         "logical_not bitwise_invert": "f(v > 0.3)",
         "bitwise_left_shift bitwise_right_shift": "f((v * 10).astype(int), 1)",
-        "array asarray asanyarray asarray_chkfinite ascontiguousarray asfortranarray copy": "f([v, [t, 1, 2.0]])",
+        """array asarray asanyarray asarray_chkfinite
+        ascontiguousarray asfortranarray copy""": "f([v, [t, 1, 2.0]])",
         "astype": "f(v, complex)",
         "full": "f((2, 3), v)",
         "full_like": "f(v, t)",
@@ -90,7 +89,8 @@ _EXAMPLES = {
         "atleast_1d atleast_2d atleast_3d": "f(t), f(v)",
         "split array_split vsplit": "f(r, 2)",
         "hsplit dsplit": "f(c, [1])",
-        "pad": "f(v, 1), f(r, 1, 'edge'), f(v, (2, 1), 'reflect'), f(v, 1, 'wrap'), f(v, 1, constant_values=2)",
+        "pad": """f(v, 1), f(r, 1, 'edge'), f(v, (2, 1), 'reflect'), f(v, 1, 'wrap'),
+        f(v, 1, constant_values=2)""",
         "put": "written(f, u, [0, 4], w[:2])",
         "putmask place": "written(f, u, u > 0.5, w)",
         "copyto": "written(f, K, v, where=w > 0.5)",
@@ -132,8 +132,8 @@ _EXAMPLES = {
         "vecmat": "f(z, m)",
         "outer kron": "f(r, v)",
         "tensordot": "f(c, r, ([0, 1], [0, 1]))",
-        "einsum": """f('ij,kj', m, r), f('ii->i', m), f('...j,j->...', r, K), f('i,ij,j', v, m, w), f(r, [0, 1], [1]),
-            f('bi,bij->jb', r[:1], c)""",
+        "einsum": """f('ij,kj', m, r), f('ii->i', m), f('...j,j->...', r, K), f('i,ij,j', v, m, w), f(r, [0,
+            1], [1]), f('bi,bij->jb', r[:1], c)""",
         "cross": "f(v, r), f(r.T, K, axis=0)",
         "clip": "f(u, 0.3, t), f(v, None, 0.5)",
         "round around": "f(v * 1.01, 1)",
@@ -144,7 +144,8 @@ _EXAMPLES = {
         "unwrap": "f(9 * u)",
         "real_if_close": "f(v + 0j)",
         "interp": "f(u, [0.2, 0.5, 0.8], w), f([0.4, 2], np.sort(v), K), f(3 * t, v, w, period=1)",
-        "convolve correlate": "f(u, z), f(v[:2], u, 'same'), f(u, K, 'valid'), f(np.tile(u, 4), np.arange(18.0), 'full')",
+        "convolve correlate": """f(u, z), f(v[:2], u, 'same'), f(u, K, 'valid'), f(np.tile(u, 4),
+        np.arange(18.0), 'full')""",
         "polyval": "f(v, r), f([1, 2], t)",
         "polyadd polysub polymul": "f(u, v)",
         "polyder polyint vander": "f(v)",
@@ -171,7 +172,8 @@ _EXAMPLES = {
         "qr": "f(r), f(r.T), f(m, 'r')",
         "pinv svdvals matrix_rank matrix_transpose diagonal trace matrix_norm vector_norm": "f(r)",
         "lstsq": "f(r.T, v), f(r, r)",
-        "norm": "f(z), [f(v, p) for p in (0, 1, 3, np.inf)], [f(r, p) for p in (1, -2, 'nuc', np.inf)], f(r, axis=1)",
+        "norm": """f(z),
+        [f(v, p) for p in (0, 1, 3, np.inf)], [f(r, p) for p in (1, -2, 'nuc', np.inf)], f(r, axis=1)""",
         "matrix_power": "f(s, 3), f(s, -1)",
         "multi_dot": "f([r, m, v])",
         "cross matmul outer vecdot": "f(v, w)",
@@ -189,8 +191,8 @@ _EXAMPLES = {
     "numpy.polynomial.legendre": {"legval": "f(v, w)", "legvander": "f(v, 2)"},
     "numpy.polynomial.hermite": {"hermval": "f(v, w)"},
     "scipy.special": {
-        """dawsn digamma ellipe ellipk erf erfc erfcinv erfcx erfi erfinv exp1 expi expit gammaln log_ndtr ndtr ndtri
-        entr exp10 exp2 expm1 k0 k1 y0 y1 log1p log_expit loggamma logit softplus factorial""": "f(v)",
+        """dawsn digamma ellipe ellipk erf erfc erfcinv erfcx erfi erfinv exp1 expi expit gammaln log_ndtr
+        ndtr ndtri entr exp10 exp2 expm1 k0 k1 y0 y1 log1p log_expit loggamma logit softplus factorial""": "f(v)",
         "cbrt gamma gammasgn rgamma i0 i1 i0e i1e j0 j1": "f(5 * v - 2)",
         "exprel": "f(v - 0.3)",
         "beta betaln binom boxcox boxcox1p huber pseudo_huber kl_div poch rel_entr xlog1py xlogy": "f(v, w)",
@@ -206,7 +208,8 @@ _EXAMPLES = {
         "block_diag": "f(r, [[1.0]], v)",
         "circulant": "f(v)",
         "hankel toeplitz": "f(v), f(v, r=w)",
-        "solve": "f(s, v), f(s, v, assume_a='pos'), f(s, v, lower=True, assume_a='sym'), f(s, v, transposed=True)",
+        "solve": """f(s, v), f(s, v, assume_a='pos'), f(s, v, lower=True, assume_a='sym'),
+        f(s, v, transposed=True)""",
         "solve_triangular": "f(s, v), f(s, r.T, 'T', lower=True, unit_diagonal=True)",
         "solve_banded": "f((1, 1), m + [[0], [3], [0]], v)",
         "cholesky eigh eigvalsh": "f(s), f(s, lower=True)",
@@ -222,7 +225,8 @@ _EXAMPLES = {
     },
     "scipy.stats": {
         " ".join(f"rv_continuous.{name}" for name in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf")): (
-            "f(stats.norm, K, t, w), np.exp(f(stats.uniform, K, v, 1)), np.exp(f(stats.gamma, K, 2.5, scale=t))"
+            """f(stats.norm, K, t, w), np.exp(f(stats.uniform, K, v, 1)),
+            np.exp(f(stats.gamma, K, 2.5, scale=t))"""
         ),
         "rv_discrete.pmf rv_discrete.logpmf": "np.exp(f(stats.poisson, [-1, 0, 2.5, 3], t))",
         "multivariate_normal": "f(v, s).logpdf(r)",
@@ -234,7 +238,8 @@ _EXAMPLES = {
         "squareform": "f(v), f(m, checks=False)",
     },
     "scipy.interpolate": {
-        "PPoly.__call__": "f(spline := interpolate.CubicSpline([0, 0.3, 0.5, 0.9], X[:4]), r), f(spline, t, 1)"
+        "PPoly.__call__": """f(spline := interpolate.CubicSpline([0, 0.3, 0.5, 0.9], X[:4]), r),
+        f(spline, t, 1)"""
     },
     "numpy.polynomial.polyutils": {"trimseq": "f(v), np.polynomial.Polynomial(v - 0.18).deriv()(w)"},
     "scipy.sparse.linalg": {"spsolve": "f(sparse.csr_array(X[:9].reshape(3, 3)), z)"},
@@ -245,7 +250,8 @@ _EXAMPLES = {
         "fixed_quad": "f(lambda y: np.exp(y * t), 0, 2)[0]",
     },
     "math cmath": {
-        "acos asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 sin sinh sqrt tan tanh": "f(t)",
+        """acos asin asinh atan atanh cos cosh exp isfinite isinf
+        isnan log log10 sin sinh sqrt tan tanh""": "f(t)",
         "acosh": "f(t + 1)",
         "log": "f(t, 3)",
     },

@@ -14,7 +14,7 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 import scipy.stats
-from table_examples import QUICK
+from quick_jit import quick_jit
 
 import anydiff as ad
 
@@ -334,7 +334,7 @@ def test_idiom_has_the_right_jacobian(backend, name):
 def test_idiom_compiles(name):
     g = ad.from_numpy(COMPILED[name])
     with jax.enable_x64(True):
-        check(jax.jit(lambda x: (g(x), jax.jacrev(g)(x)), compiler_options=QUICK), COMPILED[name])
+        check(quick_jit(lambda x: (g(x), jax.jacrev(g)(x))), COMPILED[name])
 
 
 @pytest.mark.parametrize("name", BRANCHING)
@@ -368,3 +368,9 @@ def test_a_squared_norm_is_smooth_at_zero(backend):
 
     hessian = ad.prepare(ad.hessian, f, backend, np.zeros(3))(np.zeros(3))
     np.testing.assert_allclose(hessian, np.diag([4 - 1 / 3, 4, 6]), rtol=1e-14)
+
+
+@BACKENDS
+def test_special_functions_that_a_framework_lacks_have_second_derivatives(backend):
+    second = ad.prepare(ad.second_derivative, lambda t: scipy.special.j0(t), backend, 1.0)
+    np.testing.assert_allclose(second(0.7), scipy.special.jvp(0, 0.7, 2), rtol=1e-13)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import pytest
 import table_examples
-from table_examples import ARRAYS, EXAMPLES, QUICK, X
+from quick_jit import quick_jit
+from table_examples import ARRAYS, EXAMPLES, X
 
 import anydiff as ad
 from anydiff._numpy import table
@@ -81,6 +82,6 @@ def test_entries_compile_on_jax(names):
         return [jax.jvp(ad.from_numpy(case(name)[0]), (x,), (DIRECTION,)) for name in names]
 
     with jax.enable_x64(True):
-        results = jax.jit(all_of_them, compiler_options=QUICK)(X)
+        results = quick_jit(all_of_them)(X)
     for name, (y, dy) in zip(names, results, strict=True):
         check(name, y, np.asarray(dy) @ case(name)[2])

@@ -15,9 +15,9 @@ import numpy as np
 from anydiff._numpy import table
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.hooks import hooks
-from anydiff._numpy.native import call_native, is_native_code, reaches_proxy
+from anydiff._numpy.native import call_native, reaches_proxy
 from anydiff._numpy.proxy import Caller, Proxy
-from anydiff._numpy.refusals import is_library, public_name
+from anydiff._numpy.refusals import is_library, is_native_code, public_name
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.rules import creation, methods, python, sparse, ufuncs
 from anydiff._numpy.trace import refuse, running
@@ -197,7 +197,7 @@ def _opaque(function: Function) -> Function:
 
 def _solver(function: Function, name: str) -> Function:
     def check(value: Any) -> Any:
-        hint = "For the exact derivative of a root or an optimum, see ad.implicit."
+        hint = "Differentiate a root or an optimum with `implicit`."
         if (found := find(value)) is not None and found.is_traced:
             refuse(name, "iterates, so that tracing it would not give the derivative of its answer", hint)
         return fixed(value, name)

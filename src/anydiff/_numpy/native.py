@@ -15,18 +15,11 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.refusals import is_ours
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT, array, find, is_native, load, wrap
-from anydiff._registry import registered
 from anydiff._values import tree
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
 _MAX_DEPTH = 6
-
-
-@functools.lru_cache(maxsize=4096)
-def is_native_code(module: str) -> bool:
-    top = module.partition(".")[0].removesuffix("lib")
-    return is_ours(module) or any(top == backend.requires for backend in registered().values())
 
 
 def call_native(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -128,7 +128,7 @@ class Proxy:
     def shown(self) -> Any:
         """`concrete`, for printing: NaN or zero stands in for what is not known yet."""
         if not self.tracing.closed and self.tracing.formatted is None and self.dtype.kind in "fc":
-            self.tracing.formatted = refusals.user_line()[0]
+            self.tracing.formatted = refusals.user_line().place
         if to_numpy(self.native) is not None:
             return self.concrete()
         return np.full(self.shape, np.nan if self.dtype.kind in "fc" else 0, self.dtype)[()]

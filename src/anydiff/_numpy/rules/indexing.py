@@ -186,8 +186,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
 
 
 @rule("put")
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    positions = np.take(np.arange(a.size), concrete(ind), mode=mode).reshape(-1)  # type: ignore[call-overload]
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    positions = np.take(np.arange(a.size), concrete(ind), mode=mode).reshape(-1)
     setitem(a, np.unravel_index(positions, a.shape), np.resize(array(v), positions.shape))
 
 

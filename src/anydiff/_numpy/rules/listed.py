@@ -6,9 +6,9 @@ from anydiff._numpy.table import add
 add(
     "numpy",
     """append apply_along_axis apply_over_axes array_split atleast_1d atleast_2d atleast_3d column_stack
-    corrcoef cov cumulative_prod cumulative_sum diff dsplit dstack ediff1d flip fliplr flipud hsplit hstack kron
-    logspace matrix_transpose meshgrid moveaxis outer pad polyadd polyder polyint polysub put_along_axis rollaxis
-    rot90 split tensordot trapezoid unstack unwrap vander vsplit vstack""",
+    corrcoef cov cumulative_prod cumulative_sum diff dsplit dstack ediff1d flip fliplr flipud hsplit hstack
+    kron logspace matrix_transpose meshgrid moveaxis outer pad polyadd polyder polyint polysub put_along_axis
+    rollaxis rot90 split tensordot trapezoid unstack unwrap vander vsplit vstack""",
     None,
     "source",
 )
@@ -16,8 +16,8 @@ add("numpy", "extract geomspace piecewise polyfit real_if_close", None, "source"
 add("numpy.fft", "fftshift ifftshift", None, "source")
 add(
     "numpy.linalg",
-    """cross diagonal matmul matrix_norm matrix_power matrix_transpose multi_dot outer svdvals tensordot tensorinv
-    tensorsolve trace vecdot vector_norm""",
+    """cross diagonal matmul matrix_norm matrix_power matrix_transpose multi_dot outer svdvals tensordot
+    tensorinv tensorsolve trace vecdot vector_norm""",
     None,
     "source",
 )

@@ -29,8 +29,8 @@ _COMPARISONS: dict[str, Any] = {
 _UNARY: dict[str, Any] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _DIRECT = ("add", "sub", "mul", "truediv")
 
-SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal dot max
-mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal
+dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
 
 
 def _is_operand(other: Any) -> bool:
@@ -121,7 +121,7 @@ def _getattr(self: Proxy, name: str) -> Any:
     if name.startswith("_") or name in Proxy.__slots__:
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
     if name == "numpy" and hasattr(self.native, name):
-        refuse(".numpy()", "would drop its derivative", "Use ad.stop_gradient(x) if that is meant.")
+        refuse(".numpy()", "would drop its derivative", "Use `stop_gradient` if that is meant.")
     if hasattr(self.__class__, name):
         if self.tracing.closed or not self.is_traced or self.dtype.kind not in "fc":
             return getattr(self.concrete(), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import math
@@ -15,7 +16,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.ufuncs import define
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, elementwise, inexact, lift, operand, trace_of
+from anydiff._numpy.values import array, elementwise, inexact, operand, trace_of
 
 MODULE = "scipy.special"
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
@@ -66,16 +67,17 @@ SLOPES: dict[str, Callable[..., Any]] = {
 }
 
 
-@functools.cache
-def _ruled(name: str) -> Callable[..., Any]:
-    def value(x: Any, *parameters: Any) -> Any:
+def _ruled(name: str, parameters: list[Any]) -> Callable[..., Any]:
+    """It closes over the parameters: as arguments they would be traced at second order."""
+
+    def value(x: Any) -> Any:
         return np.asarray(getattr(sp, name)(*parameters, x), x.dtype)
 
-    def scale(x: Any, y: Any, seed: Any, *parameters: Any) -> Any:
+    def scale(x: Any, y: Any, seed: Any) -> Any:
         return seed * SLOPES[name](y, *parameters, x)
 
     value.__name__ = value.__qualname__ = f"{MODULE}.{name}"
-    function = anydiff.custom_rule(value, output_like=lambda x, *_: x)
+    function = anydiff.custom_rule(value, output_like=lambda x: x)
     function.def_pullback(plain := anydiff.from_numpy(scale))
     function.def_pushforward(plain)
     return function
@@ -92,10 +94,12 @@ def by_slope(name: str, *args: Any) -> Any:
     if (native := getattr(trace.framework.special(), name, None)) is not None:
         return elementwise(trace, native, [x], [x.dtype], True)
     x = array(np.broadcast_to(x, np.broadcast_shapes(x.shape, *map(np.shape, parameters))))
-    constants = [p.leave(f"a parameter of {MODULE}.{name}") if type(p) is Proxy else p for p in parameters]
+    constants = [
+        p.leave(f"a parameter of {MODULE}.{name}") if type(p) is Proxy else copy.copy(p) for p in parameters
+    ]
     if type(x) is not Proxy:
         return getattr(sp, name)(*constants, x)
-    return Proxy.handle("native", _ruled(name))(Proxy(trace, lift(trace, x)), *constants)
+    return Proxy.handle("native", _ruled(name, constants))(x)
 
 
 erf, erfc, gammaln = (functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln"))

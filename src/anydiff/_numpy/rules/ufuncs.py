@@ -21,8 +21,8 @@ from anydiff._values.arrays import namespace_of
 # NumPy has the Array API's names for these too.
 STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor bitwise_invert
 bitwise_left_shift bitwise_right_shift ceil conj cos cosh divide equal exp expm1 floor floor_divide greater
-greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and logical_not
-logical_or logical_xor multiply negative not_equal positive remainder signbit sin sinh sqrt square
+greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and
+logical_not logical_or logical_xor multiply negative not_equal positive remainder signbit sin sinh sqrt square
 subtract tan tanh trunc"""
 
 
