@@ -15,9 +15,9 @@ import jax
 import numpy as np
 from scipy import optimize, sparse
 from scipy.optimize._numdiff import approx_derivative, group_columns
-from timing import ratio, report
 
 import anydiff as ad
+from timing import ratio, report
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from brusselator import brusselator

@@ -1,11 +1,11 @@
 """The examples that use the solvers, at a small size, against SciPy on its own."""
 
-import brusselator
 import numpy as np
-import optimal_control
 from scipy import integrate, optimize
 
 import anydiff as ad
+import brusselator
+import optimal_control
 
 
 def test_the_brusselator_agrees_with_an_explicit_method():

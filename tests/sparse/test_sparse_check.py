@@ -207,3 +207,18 @@ def test_editing_a_result_or_the_pattern_changes_no_later_result(backend):
         matrix.data[::2] = 0
         matrix.eliminate_zeros()
     assert_matches(jacobian(x), chain_jacobian(x))
+
+
+def test_a_noisy_black_box_is_not_taken_for_dense():
+    def f(x):
+        return chain(x) + 1e-11 * np.random.default_rng(x.view(np.uint64)).normal(size=len(x) - 2)
+
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(ad.FiniteDiff("central")), point(60))
+    assert_matches(jacobian(point(60, 1)), chain_jacobian(point(60, 1)), 1e-5)
+    assert jacobian.colors == 3
+
+
+def test_nan_at_the_point_of_preparation_leaves_the_pattern_as_it_should_be():
+    x = point(60)
+    x[5] = np.nan
+    assert ad.prepare(ad.jacobian, chain, ad.Sparse("torch"), x).pattern.nnz == 3 * 58

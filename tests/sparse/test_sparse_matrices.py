@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 import torch
-from brusselator import brusselator
 from scipy import optimize, sparse
 from sparse_cases import (
     ALL,
@@ -25,6 +24,7 @@ from sparse_cases import (
 )
 
 import anydiff as ad
+from brusselator import brusselator
 
 AUTOGRAD = ad.Sparse(ad.Autograd())
 
@@ -240,3 +240,13 @@ def test_auto_chooses_once(prepared):
         got = take(lambda x: np.frombuffer(x.tobytes()) ** 2, x)
     assert_matches(got, np.diag(2 * x), 1e-9)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"),
+    [("anydiff._sparse.evaluation", "_CONSTANT_SEEDS"), ("anydiff._kernels.basis", "CHUNK")],
+)
+def test_the_ways_of_very_large_compiled_problems_give_the_same(module, limit, monkeypatch):
+    monkeypatch.setattr(f"{module}.{limit}", 100)
+    jacobian = ad.prepare(ad.jacobian, arrowhead, ad.Sparse(ad.Jax(compile=True)), point(60))
+    assert_matches(jacobian(point(60, 1)), arrowhead_jacobian(point(60, 1)))

@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from anydiff._backend import Mode
 from anydiff._framework import Array
+from anydiff._sparse.patterns import with_data
 from anydiff._sparse.products import Derivative, Point, flat
 
 _SAMPLES = 4
@@ -44,7 +44,7 @@ class Residual(NamedTuple):
 
 def residual(point: Point, mode: Mode, matrix: Any, seed: Array, product: Array, primal: Any) -> Residual:
     seed = point.scaled(seed)
-    sizes = sparse.csr_array((abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    sizes = with_data(matrix, abs(matrix.data))
     ours, size = (matrix @ seed, sizes @ seed) if mode == "forward" else (seed @ matrix, seed @ sizes)
     if not point.derivative.exact:
         size = size + abs(flat(primal))  # A difference is no better than the values that it is taken of.
@@ -66,7 +66,7 @@ class Noise(NamedTuple):
         """
         if given or point.derivative.differences_twice:
             return self.level
-        return 0.0 if point.derivative.exact else np.minimum(self.level, point.form.eps**0.5 * self.size)
+        return 0.0 if point.derivative.exact else np.minimum(self.level, 1e-3 * self.size)
 
     def tolerance(self, derivative: Derivative, residual: Residual) -> Array:
         """A tolerance that this noise passes. It is capped, lest a kink blunt the check for good."""

@@ -15,6 +15,9 @@ from anydiff._sparse.kernels import Entries
 from anydiff._sparse.patterns import Pattern
 from anydiff._sparse.products import FormChanged, Outcome, Point, executor_for, read_outcome
 
+_CONSTANT_SEEDS = 2**20
+"""A compiler works out ahead what is linear in constant seeds. For more entries, that takes it too long."""
+
 
 class Evaluated(NamedTuple):
     matrix: Any
@@ -33,16 +36,23 @@ class Evaluation:
         self._check = check.seed(derivative, self.mode)
         self.fused = None
         """The executor that does all in one call, where it may be compiled and the seeds are not too many."""
-        if derivative.compiles and (self.coloring.passes + 1) * max(pattern.shape) <= basis.CHUNK:
-            kernel = Entries(derivative.request.operator.order, derivative.form, self.coloring, self._check)
-            self.fused = executor_for(derivative.request, kernel, seeded=False, quiet=quiet)
+        self._arguments: tuple[Any, ...] = ()
+        size = (self.coloring.passes + 1) * max(pattern.shape)
+        if derivative.compiles and size <= basis.CHUNK:
+            seeds = (self._check, *(sweep.colors.astype(np.int16) for sweep in self.coloring.sweeps))
+            self._arguments = (seeds,) if size > _CONSTANT_SEEDS else ()
+            order, constants = derivative.request.operator.order, None if self._arguments else seeds
+            kernel = Entries(order, derivative.form, self.coloring, constants)
+            self.fused = executor_for(derivative.request, kernel, seeded=constants is None, quiet=quiet)
 
     def __call__(self, point: Point) -> Evaluated:
         if self.fused is None:
             data, product, outcome = self._in_batches(point)
         else:
             point.replay()
-            outcome = read_outcome(self.fused(*point.call), self.derivative.request.has_aux)
+            x, args, kwargs = point.call
+            result = self.fused(x, (*self._arguments, *args), kwargs)
+            outcome = read_outcome(result, self.derivative.request.has_aux)
             if not outcome.arrays:
                 raise FormChanged
             data, product = outcome.arrays

@@ -204,7 +204,7 @@ def _nudged(a: Array, rng: np.random.Generator) -> Array:
     value = np.asarray(to_numpy(cast(a, "float32") if spec.dtype.endswith("float16") else a))
     step = _NUDGE * rng.uniform(0.1, 1, spec.shape)
     # Towards zero, so that a fraction stays one; and from zero itself upwards, so that an amount does.
-    moved = np.asarray(np.where(value == 0, step, value * (1 - step)), value.dtype)
+    moved = np.asarray(np.where((value == 0) | np.isnan(value), step, value * (1 - step)), value.dtype)
     return cast(convert(moved, framework, framework.device(a), copy=True), spec.dtype)
 
 

@@ -154,7 +154,7 @@ def _stencils(backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entries:
-    """`(form, entries, product with the check's seed)` in one piece of compiled code, with constant seeds.
+    """`(form, entries, product with the check's seed)` in one piece of compiled code.
 
     Only `(form,)` if that is not the form that it was made for.
     """
@@ -162,23 +162,23 @@ class Entries:
     order: int
     form: Form
     coloring: Coloring
-    check: Array
+    constants: Arrays | None
+    """The check's seed and each sweep's colours. If `None`, they come with each call, as its seed."""
 
-    def __call__(self, backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
+    def __call__(self, backend: Backend, f: Subject, xs: Arrays, given: Arrays) -> Results:
         matrix = _Matrix(backend, f, xs, self.order)
-        arrays = self._gather(matrix) if matrix.form == self.form else []
+        arrays = self._gather(matrix, *(self.constants or given)) if matrix.form == self.form else []
         return (*matrix.parts, _result(matrix.form, arrays)), matrix.carried
 
-    def _gather(self, matrix: _Matrix) -> Arrays:
-        slots, batches, start = np.empty(self.coloring.pattern.nnz, np.int32), [], 0
-        for sweep in self.coloring.sweeps:
-            seeds = sweep.seeds(0, sweep.passes).astype(self.check.dtype)
-            products: Array = matrix.times(
-                sweep.mode, seeds if batches else np.vstack([seeds, self.check]), True
+    def _gather(self, matrix: _Matrix, check: Array, *colors: Array) -> Arrays:
+        slots, start, xp = np.empty(self.coloring.pattern.nnz, np.int32), 0, namespace_of(check)
+        batches: list[Array] = []
+        for sweep, own in zip(self.coloring.sweeps, colors, strict=True):
+            seeds = cast(own == xp.arange(sweep.passes, dtype=own.dtype)[:, None], spec_of(check).dtype)
+            batches.append(
+                matrix.times(sweep.mode, seeds if batches else xp.concat([seeds, check[None]]), True)
             )
             slots[sweep.entries] = start + sweep.slots
-            start += spec_of(products).size
-            batches.append(products)
+            start += spec_of(batches[-1]).size
         xp = namespace_of(*batches)
-        flat = xp.concat([xp.reshape(batch, (-1,)) for batch in batches])
-        return [flat[matrix.constant(slots)], batches[0][-1]]
+        return [xp.concat([xp.reshape(batch, (-1,)) for batch in batches])[slots], batches[0][-1]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -47,9 +48,16 @@ def same(a: Pattern, b: Pattern) -> bool:
 
 def filled(pattern: Pattern, data: Array) -> Any:
     """The matrix with these entries. It shares no index with `pattern`, as SciPy edits them in place."""
-    matrix = sparse.csr_array((data, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
-    matrix.has_canonical_format = True
+    matrix = with_data(pattern, data)
+    matrix.indices, matrix.indptr = pattern.indices.copy(), pattern.indptr.copy()
     return matrix
+
+
+def with_data(matrix: Any, data: Array) -> Any:
+    """A matrix on the same indices. SciPy's constructor would spend its time checking them again."""
+    result = copy.copy(matrix)
+    result.data = data
+    return result
 
 
 def read(value: Any) -> Pattern:
