@@ -24,10 +24,13 @@ def bind(rule: Rule, xs: Arrays, active: Indices = ()) -> Arrays:
     return list(_rule_p.bind(*xs, rule=rule, active=active))
 
 
+def _arrays(values: Arrays) -> Arrays:
+    """JAX hands its rules Python's and NumPy's values too."""
+    return [x if x is None or JAX.owns(type(x)) else jnp.asarray(x) for x in values]
+
+
 def _evaluate(*xs: Array, rule: Rule, active: Indices) -> Arrays:
-    if not all(JAX.owns(type(x)) for x in xs):
-        xs = tuple([x if JAX.owns(type(x)) else jnp.asarray(x) for x in xs])
-    return received(rule.evaluate(xs, active), JAX)
+    return received(rule.evaluate(_arrays(xs), active), JAX)
 
 
 def _shapes(*avals: Any, rule: Rule, active: Indices) -> list[Any]:
@@ -45,8 +48,8 @@ def _lower(ctx: Any, *operands: Any, rule: Rule, active: Indices) -> Any:
 
 
 def _jvp(xs: Arrays, tangents: Arrays, *, rule: Rule, active: Indices) -> tuple[Arrays, Arrays]:
-    xs = [x if JAX.owns(type(x)) else jnp.asarray(x) for x in xs]
-    dxs = [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    xs = _arrays(xs)
+    dxs = _arrays([None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents])
     ys = bind(rule, xs, tuple([i for i, dx in enumerate(dxs) if dx is not None or i in active]))
     dys = rule.pushforward(JAX, xs, ys, dxs)
     return ys, [zero(jax.typeof(y)) if dy is None else dy for y, dy in zip(ys, dys, strict=True)]
@@ -54,8 +57,8 @@ def _jvp(xs: Arrays, tangents: Arrays, *, rule: Rule, active: Indices) -> tuple[
 
 def _transpose(cotangents: Arrays, *args: Any, rule: Rule, active: Indices) -> Arrays:
     wanted = tuple([i for i, arg in enumerate(args) if ad.is_undefined_primal(arg)])
-    xs = [None if i in wanted else arg for i, arg in enumerate(args)]
-    dys = [None if type(ct) is ad.Zero else conjugate(ct) for ct in cotangents]
+    xs = _arrays([None if i in wanted else arg for i, arg in enumerate(args)])
+    dys = [*map(conjugate, _arrays([None if type(ct) is ad.Zero else ct for ct in cotangents]))]
     return list(map(conjugate, rule.pullback(JAX, xs, [None] * len(dys), dys, wanted)))
 
 

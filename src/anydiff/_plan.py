@@ -50,7 +50,15 @@ class Request:
     def read(
         self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, floats: bool = False
     ) -> tuple[Template, list[Array]]:
-        return read_call(x, args, kwargs, seeded=self.operator.seeded, floats=floats, detach_models=True)
+        return read_call(
+            x,
+            args,
+            kwargs,
+            seeded=self.operator.seeded,
+            floats=floats,
+            lone_floats=self.prepared,
+            detach_models=True,
+        )
 
     def explain_failure(self, error: Exception, x: object = None) -> BaseException:
         """What to raise for `error`: a wrapped function's exception as itself, any other with the call's facts."""

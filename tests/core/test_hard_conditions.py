@@ -1,7 +1,7 @@
 import gc
 import multiprocessing
 import pickle
-import tracemalloc
+import sys
 import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -73,23 +73,20 @@ def test_prepared_operators_wrappers_backends_and_errors_cross_processes():
 
 
 def growth(run, times):
-    """The bytes of Python memory that are left behind for each run."""
-    for _ in range(20):
-        run()
-    gc.collect()
-    tracemalloc.start()
-    for _ in range(times):
-        run()
-    gc.collect()
-    left = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    return left / times
+    """How many of Python's memory blocks are left behind for each run."""
+    counts = []
+    for _ in range(2):
+        for _ in range(times):
+            run()
+        gc.collect()
+        counts.append(sys.getallocatedblocks())
+    return (counts[1] - counts[0]) / times
 
 
 @over([*EXACT, ad.FiniteDiff("central")])
 def test_calls_leave_nothing_behind(backend):
     grad = ad.prepare(ad.gradient, ruled, backend, X)
-    assert growth(lambda: grad(X), 2000) < 50
+    assert growth(lambda: grad(X), 500) < 0.5
 
 
 @over(BACKENDS)

@@ -298,7 +298,7 @@ def test_numpy_code_takes_the_path_that_it_takes_on_numpy(backend, helper, prepa
 def test_a_random_key_is_passed_on_as_it_is(backend):
     key = jax.random.key(0)
     result = ad.gradient(lambda x, key: x * jax.random.normal(key), backend, jnp.float32(1), key)
-    assert result == pytest.approx(jax.random.normal(key), rel=1e-4)
+    assert float(result) == pytest.approx(float(jax.random.normal(key)), rel=1e-4)
 
 
 @over(BACKENDS)
@@ -307,5 +307,13 @@ def test_numpy_in_gives_numpy_out_unless_a_transformation_needs_the_result(backe
         return ad.gradient(lambda x, a: a * (x**3).sum(), backend, np.array([1.0, 2.0]), a).sum()
 
     assert type(total(torch.tensor(2.0, requires_grad=True))) is np.float64
-    assert jax.grad(total)(2.0) == pytest.approx(15, rel=1e-3)
+    assert float(jax.grad(total)(2.0)) == pytest.approx(15, rel=1e-3)
     assert torch.func.grad(total)(torch.tensor(2.0)).item() == pytest.approx(15, rel=1e-3)
+
+
+def test_bfloat16_works_on_torch_and_is_refused_elsewhere():
+    x = torch.ones(2, dtype=torch.bfloat16)
+    result = ad.gradient(lambda x, w: (w * x).sum(), ad.Torch(), x, np.array([2.0, 3.0]))
+    assert result.dtype == torch.bfloat16 and result.tolist() == [2, 3]
+    with pytest.raises(ad.UnsupportedInputError, match="bfloat16"):
+        ad.gradient(squares, ad.FiniteDiff(), x)

@@ -81,9 +81,13 @@ def read_call(
     *,
     seeded: bool = False,
     floats: bool = False,
+    lone_floats: bool = False,
     detach_models: bool = False,
 ) -> tuple[Template, list[Array]]:
-    """Split a call. If `seeded`, `args[0]` is a seed. With `floats`, Python's floats are taken out as well."""
+    """Split a call. If `seeded`, `args[0]` is a seed.
+
+    With `floats`, Python's floats are taken out as well; with `lone_floats`, those that are in no container.
+    """
     if kwargs is not None and not isinstance(kwargs, Mapping):
         raise UnsupportedInputError(
             f"kwargs= is a {type(kwargs).__name__}.", "Pass a dict of keywords for `<f>`."
@@ -101,7 +105,7 @@ def read_call(
     for argument, value in enumerate((*args, *kwargs.values()) if kwargs else args):
         leaves, structure = flatten_around_arrays(value, floats=floats)
         for index, leaf in enumerate(leaves):
-            if (a := _constant(leaf, floats)) is not None:
+            if (a := _constant(leaf, floats or (lone_floats and structure is None))) is not None:
                 arrays.append(a)
                 slots.append((argument, index))
                 leaves[index] = None

@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from anydiff._framework import NUMPY, Array, Arrays, Framework
-from anydiff._values.arrays import at_precision, cast, framework_of, leading, owner, precision, spec_of
+from anydiff._values.arrays import (
+    at_precision,
+    cast,
+    convert,
+    framework_of,
+    leading,
+    owner,
+    precision,
+    spec_of,
+)
 from anydiff._values.call import Template
 from anydiff.errors import UntraceableError
 
@@ -56,7 +65,7 @@ def at_home(
         return framework is target or (framework is not NUMPY and framework.is_traced(arrays[index]))
 
     result = [
-        a if (framework := owner(a)) is None or keeps(i, framework) else _narrowed(a, home.real)
+        a if (framework := owner(a)) is None or keeps(i, framework) else _narrowed(a, home)
         for i, a in enumerate(arrays)
     ]
     if home.framework is not NUMPY and any(a is not b for a, b in zip(result[:count], arrays, strict=False)):
@@ -64,5 +73,8 @@ def at_home(
     return template, result
 
 
-def _narrowed(a: Array, real: str) -> Array:
-    return cast(a, at_precision(spec_of(a), real).dtype)
+def _narrowed(a: Array, home: Home) -> Array:
+    dtype = at_precision(spec_of(a), home.real).dtype
+    return cast(
+        convert(a, home.framework, home.device) if dtype == "bfloat16" else a, dtype
+    )  # NumPy lacks it.
