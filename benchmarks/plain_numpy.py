@@ -32,12 +32,14 @@ def measure(n):
     by_autograd = autograd.grad(native(anp))
     report(f"n={n:,}: Jax, against jax.numpy", ratio(ours, peer, rounds=25), 1.1)
     report(f"n={n:,}: SciPy's rosen on Jax, likewise", ratio(scipys, peer, rounds=25), 1.1)
-    measured = ratio(ours, lambda: scipy.optimize.rosen_der(x))
+    measured = ratio(ours, lambda: scipy.optimize.rosen_der(x), rounds=25)
     report(f"n={n:,}: Jax, against rosen_der", measured, 1 / 3 if is_large else None)
     report(f"n={n:,}: Jax, against autograd", ratio(ours, lambda: by_autograd(x)), 0.1 if is_large else 0.25)
     for backend, xp in ((ad.Torch(), torch), (ad.Autograd(), anp)):
         # Explicit, so that the front end is what is timed even where the function also runs natively.
-        measured = ratio(prepared(ad.from_numpy(plain), backend, x), prepared(native(xp), backend, x))
+        measured = ratio(
+            prepared(ad.from_numpy(plain), backend, x), prepared(native(xp), backend, x), rounds=25
+        )
         report(f"n={n:,}: {backend}, against {xp.__name__}", measured, 1.1 if is_large else 1.5)
 
 
