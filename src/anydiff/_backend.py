@@ -11,7 +11,7 @@ from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework
 from anydiff.errors import BackendConfigError
 
 if TYPE_CHECKING:
-    from anydiff._plan import Executor, Request
+    from anydiff._request import Executor, Request
     from anydiff._values.call import Template
     from anydiff._values.coordinates import Coordinates
 

@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 from anydiff import _registry as registry
 from anydiff._diagnosis import annotate
 from anydiff._kernels import first_order, second_order
-from anydiff._plan import Operator, Plan, Request
+from anydiff._plan import Plan
 from anydiff._registry import BackendSpec
+from anydiff._request import Operator, Request
 from anydiff._values.call import stand_in
 from anydiff._values.describe import a_type
 from anydiff.errors import DifferentiationError, UnsupportedInputError

@@ -3,81 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from operator import is_not
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from anydiff import _diagnosis as diagnosis
-from anydiff._backend import Backend
 from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
 from anydiff._function import Evaluated, Traced, runnable
-from anydiff._kernels.first_order import Kernel
-from anydiff._kernels.linear import counted
 from anydiff._kernels.routine import Routine, routine_for
-from anydiff._kernels.subject import Part, Subject
-from anydiff._kernels.type_branches import may_branch_on_types, paths_differ
-from anydiff._registry import framework_for, loaded_frameworks, shielded
+from anydiff._kernels.subject import Part, Subject, together
+from anydiff._kernels.type_branches import takes_another_path
+from anydiff._registry import framework_for, shielded
+from anydiff._request import Executor as Executor
+from anydiff._request import Operator as Operator
+from anydiff._request import Request as Request
 from anydiff._rules import shapes
-from anydiff._values.arrays import convert, device_beside, framework_of, hand_over, is_abstract, owner
-from anydiff._values.call import Frozen, Template, read_call
+from anydiff._values.arrays import (
+    convert,
+    device_beside,
+    framework_of,
+    hand_over,
+    is_abstract,
+    is_on_host,
+    owner,
+)
+from anydiff._values.call import Template
 from anydiff._values.coordinates import Coordinates
 from anydiff._values.home import at_home, home_of, host_of
-
-
-class Operator(NamedTuple):
-    name: str
-    kernel: Kernel
-    keep: tuple[int, ...]
-    """Which of the kernel's results it returns."""
-    seeded: bool = False
-    order: int = 1
-    scalar: bool = False
-    """Whether `f` must return one real number."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What is asked, apart from the arguments."""
-
-    operator: Operator
-    f: Callable[..., Any]
-    backend: Backend
-    has_aux: bool = False
-    prepared: bool = False
-    quiet: bool = False
-    """Whether to keep from warning that it cannot be compiled."""
-
-    def read(
-        self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, floats: bool = False
-    ) -> tuple[Template, list[Array]]:
-        return read_call(
-            x,
-            args,
-            kwargs,
-            seeded=self.operator.seeded,
-            floats=floats,
-            lone_floats=self.prepared,
-            detach_models=True,
-        )
-
-    def explain_failure(self, error: Exception, x: object = None) -> BaseException:
-        """What to raise for `error`: a wrapped function's exception as itself, any other with the call's facts."""
-        failure: BaseException = error
-        for framework in loaded_frameworks():
-            if isinstance(failure, Exception):
-                failure = framework.recover(failure)
-            if isinstance(failure, Exception) and framework.lacks_mode(failure):
-                failure, cause = diagnosis.missing_mode(failure, self.backend), failure
-                failure.__cause__ = cause
-        diagnosis.annotate(failure, self.f, self.backend, x)
-        diagnosis.trim(failure)
-        return failure
-
-
-class Executor(Protocol):
-    """Serves one `Request`, once or time after time."""
-
-    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any: ...
 
 
 class Plan:
@@ -109,34 +61,12 @@ class Plan:
         native = (None, NUMPY, self.target if outer.exact else None)
         self._foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
         self._casts = any(map(is_not, at_home(template, arrays, home, self._runs_on)[1], arrays))
-        if is_new and isinstance(function, Traced) and self._takes_another_path(inner, template, arrays):
-            function.use_front_end()
-
-    def _takes_another_path(self, backend: Backend, template: Template, arrays: Arrays) -> bool:
-        f, has_aux, home = self.request.f, self.request.has_aux, self.home
         if (
-            any(owner(a) not in (None, NUMPY) for a in arrays)
-            or isinstance(f, Frozen)
-            or not may_branch_on_types(f)
+            is_new
+            and isinstance(function, Traced)
+            and takes_another_path(request.f, inner, request.has_aux, template, arrays, home)
         ):
-            return False
-        active, framework = template.x.active, self._runs_on
-        constants = _without_seed(template, arrays)[active:]
-        plain = Subject(Evaluated(f, [NUMPY], home.wide), NUMPY, template, constants, home.real, has_aux)
-        with framework.scope(home.wide, True):
-            own = [
-                convert(a, framework) if owner(a) else a
-                for a in at_home(template, arrays, home, framework)[1]
-            ]
-            traced = Subject(
-                Traced(f, backend),
-                framework,
-                template,
-                _without_seed(template, own)[active:],
-                home.real,
-                has_aux,
-            )
-            return counted(None, 0, paths_differ, backend, traced, own[:active], plain, arrays[:active])
+            function.use_front_end()
 
     def _moves_for(self, template: Template, arrays: Arrays) -> list[tuple[int, Framework]]:
         """Which arrays go to which framework. NumPy's integers in `x` stay as they are."""
@@ -166,7 +96,7 @@ class Plan:
         self._compiled, self._may_learn = self._backend.first_order().jit(traced), False
         if self.target.jit_takes_numpy:
             foreign = [i for i, _ in self._moves if i in self._foreign]
-            self._moves = [(i, NUMPY if _is_on_host(arrays[i]) else self.target) for i in foreign]
+            self._moves = [(i, NUMPY if is_on_host(arrays[i]) else self.target) for i in foreign]
 
     def entry(self, template: Template) -> Callable[[Arrays], Any]:
         """`run` for one template, with every step left out that its signature does not need."""
@@ -189,16 +119,17 @@ class Plan:
         return direct
 
     def run(self, template: Template, arrays: Arrays) -> Any:
-        if self._foreign and (host := self._host([arrays[i] for i in self._foreign])):
+        if self._foreign and (host := self.host(arrays)):
             return _hosted(self.request, host, template, arrays)
         if (settings := self.target.scope(self._wide, self._leaves)) is NO_SCOPE:
             return self._run(template, arrays)
         with settings:
             return self._run(template, arrays)
 
-    def _host(self, arrays: Arrays) -> Framework | None:
+    def host(self, arrays: Arrays) -> Framework | None:
         """The framework that needs the result's derivative. A graph is no such need if the result leaves it."""
-        return host_of([a for a in arrays if owner(a) is self.home.framework or framework_of(a).is_live(a)])
+        foreign = [arrays[i] for i in self._foreign]
+        return host_of([a for a in foreign if owner(a) is self.home.framework or framework_of(a).is_live(a)])
 
     def _run(self, template: Template, arrays: Arrays) -> Any:
         if self._casts:
@@ -228,38 +159,34 @@ class Plan:
         return self._build(results)
 
     def _compute(self, template: Template, arrays: Arrays) -> Part:
-        operator, aux = self.request.operator, None
-        parts: Sequence[Part] | None = None
+        keep = self.request.operator.keep
+        parts, aux = self._parts(template, arrays)
+        part = parts[keep[0]] if len(keep) == 1 else together([parts[i] for i in keep])
+        return together([part, aux]) if aux else part
+
+    def _parts(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
         if routine := self._routine:
             try:
-                parts = routine(template, arrays)
+                return routine(template, arrays), None
             except Exception as error:
                 if diagnosis.is_final(error):
                     diagnosis.settle(error)
                     raise
                 self._routine = None
-        if parts is None:
-            try:
-                parts, aux = self._by_kernel(template, arrays)
-            except Exception as error:
-                # NumPy allows writes that a tape does not, and the front end knows how to make them.
-                function = self.function
-                if not (
-                    self._runs_on.overwrote(error)
-                    and isinstance(function, Traced)
-                    and function.use_front_end()
-                ):
-                    raise
-                parts, aux = self._by_kernel(template, arrays)
-        keep = operator.keep
-        part = parts[keep[0]] if len(keep) == 1 else _together([parts[i] for i in keep])
-        return _together([part, aux]) if aux else part
+        try:
+            return self._by_kernel(template, arrays)
+        except Exception as error:
+            # NumPy allows writes that a tape does not, and the front end knows how to make them.
+            mendable = self._runs_on.overwrote(error)
+            if not (mendable and isinstance(self.function, Traced) and self.function.use_front_end()):
+                raise
+        return self._by_kernel(template, arrays)
 
     def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
         kernel, has_aux = self.request.operator.kernel, self.request.has_aux
         active, count = template.x.active, len(template.x.slots)
         seed = template.seed.fill(arrays[count : count + template.seed.active]) if template.seed else None
-        constants = _without_seed(template, arrays)[active:]
+        constants = template.constants(arrays)
         replay = (self._runs_on.replay() or self.home.framework.replay()) if self._replays else None
         f = Subject(self.function, self._runs_on, template, constants, self.home.real, has_aux, replay)
         parts, carried = kernel(self._backend, f, arrays[:active], seed)
@@ -271,53 +198,14 @@ class Plan:
         return parts, f.aux(carried) if has_aux else None
 
     def _send_home(self, results: Arrays) -> Arrays:
-        framework, device, _ = self.home
-        if not self._leaves and framework is not NUMPY:
-            return [a if _is_at(a, framework, device) else _moved(a, framework, device) for a in results]
-        # A result that an enclosing transformation traces through a closure must stay in its framework.
-        if framework is NUMPY:
-            return [framework_of(a).fetch(a) for a in results]
-        results = [
-            a if framework_of(a).is_live(a) else convert(a, framework, device, copy=True) for a in results
-        ]
+        results = self.home.receive(results, self._leaves)
         if isinstance(self.function, Evaluated) and (strays := self.function.strays):
             self.function.strays = []
-            error = diagnosis.closure()
-            diagnosis.annotate(error, self.request.f, self.request.backend)
-            return framework_of(strays[0]).tether(results, strays, error)
+            if (framework := framework_of(strays[0])) is self.home.framework:
+                error = diagnosis.closure()
+                diagnosis.annotate(error, self.request.f, self.request.backend)
+                return framework.tether(results, strays, error)
         return results
-
-
-def _is_at(a: Array, framework: Framework, device: Any) -> bool:
-    return owner(a) is framework and (
-        device is None or framework.device(a) == device or framework.is_traced(a)
-    )
-
-
-def _moved(a: Array, framework: Framework, device: Any) -> Array:
-    return framework.adopt(framework_of(a).export(a), device, copy=True)
-
-
-def _is_on_host(a: Array) -> bool:
-    return not is_abstract(a) and owner(framework_of(a).export(a)) is NUMPY
-
-
-def _without_seed(template: Template, arrays: Arrays) -> Arrays:
-    count = len(template.x.slots)
-    return [*arrays[:count], *arrays[count + template.seed.active :]] if template.seed else arrays
-
-
-def _together(parts: Sequence[Part]) -> Part:
-    builds, counts = [build for build, _ in parts], [len(arrays) for _, arrays in parts]
-
-    def build_all(arrays: Arrays) -> tuple[Any, ...]:
-        results, start = [], 0
-        for build, count in zip(builds, counts, strict=True):
-            results.append(build(arrays[start : start + count]))
-            start += count
-        return tuple(results)
-
-    return build_all, [a for _, arrays in parts for a in arrays]
 
 
 def _hosted(request: Request, host: Framework, template: Template, arrays: Arrays) -> Any:

@@ -8,12 +8,15 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from anydiff import _diagnosis as diagnosis
 from anydiff._framework import Arrays
 from anydiff._function import Evaluated, Traced
 from anydiff._operators import request_for
-from anydiff._plan import Plan, Request
+from anydiff._plan import Plan
 from anydiff._registry import BackendSpec, shielded
+from anydiff._request import Request
 from anydiff._rules import shapes
 from anydiff._values import tree
 from anydiff._values.call import Frozen, Template, fingerprinter, is_frozen, stand_in
@@ -154,6 +157,8 @@ class Plans:
         return plan.run(template, arrays)
 
     def _first(self, key: Hashable, template: Template, arrays: Arrays, call: tuple[Any, Any, Any]) -> Any:
+        if self._compiles != "never" and (plan := self._plan(template, arrays)).host(arrays):
+            return plan.run(template, arrays)  # Its compilation is settled by the first call that needs it.
         obstacle = None
         if self._compiles == "try":
             mutable = next((leaf for leaf in template.statics() if not is_frozen(leaf)), None)
@@ -237,16 +242,19 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
         return None  # Such as a list, which must reach `f` as the very object that was passed.
     types = list(map(type, leaves))
     places = [i for i, cls in enumerate(types) if cls not in _STATIC]
-    if len(places) != len(arrays) or any(leaves[i] is not a for i, a in zip(places, arrays, strict=True)):
+    if len(places) != len(arrays):
+        return None
+    floats = {i for i, a in zip(places, arrays, strict=True) if types[i] is float and type(a) is np.float64}
+    if any(leaves[i] is not a and i not in floats for i, a in zip(places, arrays, strict=True)):
         return None
     readers = [_STATIC.get(type(leaf)) or fingerprinter(leaf) for leaf in leaves]
     prints = list(map(builtin.call, readers, leaves))
     entry, flatten, call = plan.entry(template), tree.flatten, builtin.call
-    if len(places) < len(leaves):
+    if floats or len(places) < len(leaves):
         on_arrays = entry
 
         def entry(leaves: Arrays, /) -> Any:
-            return on_arrays([leaves[i] for i in places])
+            return on_arrays([np.float64(leaves[i]) if i in floats else leaves[i] for i in places])
 
     kind, read, expected = types[0], readers[0], prints[0]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -139,6 +139,20 @@ class Subject:
         return self.y.tangent, [
             zeros(spec, like) if dy is None else cast(dy, spec.dtype) for dy, spec in pairs
         ]
+
+
+def together(parts: Sequence[Part]) -> Part:
+    """Several results as one tuple."""
+    builds, counts = [build for build, _ in parts], [len(arrays) for _, arrays in parts]
+
+    def build_all(arrays: Arrays) -> tuple[Any, ...]:
+        results, start = [], 0
+        for build, count in zip(builds, counts, strict=True):
+            results.append(build(arrays[start : start + count]))
+            start += count
+        return tuple(results)
+
+    return build_all, [a for _, arrays in parts for a in arrays]
 
 
 def _shapes(y: Layout) -> list[tuple[int, ...]]:

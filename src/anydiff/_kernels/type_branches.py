@@ -11,18 +11,56 @@ import numpy as np
 
 from anydiff._backend import Backend
 from anydiff._diagnosis import is_users_code
-from anydiff._framework import Arrays
+from anydiff._framework import NUMPY, Arrays
+from anydiff._function import Evaluated, Traced
 from anydiff._kernels.linear import push
 from anydiff._kernels.subject import Subject
-from anydiff._values.arrays import to_numpy
+from anydiff._registry import framework_for
+from anydiff._usage import USAGE
+from anydiff._values.arrays import convert, owner, to_numpy
+from anydiff._values.call import Frozen, Template
 from anydiff._values.describe import innermost
+from anydiff._values.home import Home, at_home
 
 _ASKS_TYPE = frozenset(("isinstance", "isscalar", "ndarray"))
 _CATCHES = bytes([dis.opmap["CHECK_EXC_MATCH"]])
 _MOST_FUNCTIONS = 50
 
 
-def may_branch_on_types(f: Any) -> bool:
+def takes_another_path(
+    f: Any, backend: Backend, has_aux: bool, template: Template, arrays: Arrays, home: Home
+) -> bool:
+    """Whether `f`, given NumPy arrays, has one result under `backend` and another, twice over, without it."""
+    if (
+        any(owner(a) not in (None, NUMPY) for a in arrays)
+        or isinstance(f, Frozen)
+        or not _may_branch_on_types(f)
+    ):
+        return False
+    framework, active = framework_for(backend), template.x.active
+    plain = Subject(
+        Evaluated(f, [NUMPY], home.wide), NUMPY, template, template.constants(arrays), home.real, has_aux
+    )
+    hidden = USAGE.set(None)
+    try:
+        expected = plain(arrays[:active])[0]
+        with framework.scope(home.wide, True):
+            own = [
+                convert(a, framework) if owner(a) else a
+                for a in at_home(template, arrays, home, framework)[1]
+            ]
+            traced = Subject(
+                Traced(f, backend), framework, template, template.constants(own), home.real, has_aux
+            )
+            ys = push(backend, traced, own[:active], own[:active])[0]
+        return not _agree(ys, expected) and _agree(plain(arrays[:active])[0], expected)
+    except Exception:
+        return False  # It is no NumPy code, or the call itself will meet the exception.
+    finally:
+        USAGE.reset(hidden)
+
+
+def _may_branch_on_types(f: Any) -> bool:
     """Whether `f`, or a function of the user's that it names, asks for a type or has an `except`."""
     pending = [innermost(f)]
     seen: set[Any] = set()
@@ -60,15 +98,6 @@ def _enclosed(function: types.FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
         except ValueError:
             continue
-
-
-def paths_differ(backend: Backend, traced: Subject, xs: Arrays, plain: Subject, values: Arrays) -> bool:
-    """Whether `f` gives one result under `backend` and another, twice over, on plain NumPy arrays."""
-    try:
-        expected = plain(values)[0]
-        return not _agree(push(backend, traced, xs, xs)[0], expected) and _agree(plain(values)[0], expected)
-    except Exception:
-        return False  # It is no NumPy code, or the call itself will meet the exception.
 
 
 def _agree(ys: Arrays, expected: Arrays) -> bool:

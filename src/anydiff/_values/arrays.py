@@ -114,6 +114,11 @@ def is_abstract(a: Array) -> bool:
     return framework_of(a).concrete(a) is None
 
 
+def is_on_host(a: Array) -> bool:
+    """Whether NumPy can share the memory of `a`."""
+    return not is_abstract(a) and owner(framework_of(a).export(a)) is NUMPY
+
+
 def value_of(a: Array) -> Array:
     """`a`, which must not be abstract, without its trace."""
     return framework_of(a).concrete(a)

@@ -43,6 +43,10 @@ class Template(NamedTuple):
         positional = len(values) - len(self.keywords)
         return (x, *values[:positional]), dict(zip(self.keywords, values[positional:], strict=True))
 
+    def constants(self, arrays: Arrays) -> Arrays:
+        """Those of `arrays` that `f` gets, but that are not differentiated."""
+        return [*arrays[self.x.active : len(self.x.slots)], *arrays[len(arrays) - len(self.slots) :]]
+
     def name(self, index: int) -> str:
         """Which argument holds the array `index`, one of those outside `x`, in a call without a seed."""
         argument = self.slots[index - len(self.x.slots)][0]

@@ -30,6 +30,26 @@ class Home(NamedTuple):
     def wide(self) -> bool:
         return self.real == "float64"
 
+    def receive(self, results: Arrays, from_abroad: bool) -> Arrays:
+        """`results` as this home's arrays. One that an enclosing transformation traces stays in its framework."""
+        framework, device, _ = self
+        if framework is NUMPY:
+            return [framework_of(a).fetch(a) for a in results]
+        if from_abroad:
+            return [
+                a if framework_of(a).is_live(a) else convert(a, framework, device, copy=True) for a in results
+            ]
+        return [
+            a if self._holds(a) else framework.adopt(framework_of(a).export(a), device, copy=True)
+            for a in results
+        ]
+
+    def _holds(self, a: Array) -> bool:
+        framework, device, _ = self
+        return owner(a) is framework and (
+            device is None or framework.device(a) == device or framework.is_traced(a)
+        )
+
 
 def home_of(arrays: Arrays) -> Home:
     """The home that `arrays` set: that of the traced ones, else of any framework's, else NumPy's."""
