@@ -7,7 +7,8 @@ Prints a table and, when all tasks run, draws docs/performance.svg. Each prepare
 - its *twin*: the objective written for that framework, with its loops and fused operations;
 - *bare*: the portable source on the framework's own functions and transformations, without anydiff.
 
-The first ratio is what portability costs, and the second what anydiff adds. All results must agree.
+The first ratio is what portability costs, and the second what anydiff adds. A row misses the
+target if either does. All results must agree.
 """
 
 import sys
@@ -24,6 +25,7 @@ from tasks import TASKS, calls
 from timing import seconds
 
 TARGET = 1.10
+ROUNDS = 25
 CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
 EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
 FEW_INPUTS = 300
@@ -42,8 +44,8 @@ class Row(NamedTuple):
         text = f"{self.task:<18} {self.backend:<10} {self.preparation:>9.2f} {self.ours * 1e3:>10.3f}"
         for peer in self.twin, self.bare:
             text += f" {peer * 1e3:>10.3f} {self.ours / peer:>6.2f}" if peer else " " * 18
-        peer = self.twin or self.bare
-        return text.rstrip() + ("  MISSED" if peer and self.ours > TARGET * peer else "")
+        missed = any(peer and self.ours > TARGET * peer for peer in (self.twin, self.bare))
+        return text + "  MISSED" if missed else text.rstrip()
 
 
 def timed(call, *args):
@@ -69,7 +71,7 @@ def measure(name):
         found = {kind: call for kind, call in found.items() if call}
         for call in found.values():
             check(call(), expected, 1e-10)
-        times = dict(zip(found, seconds(*found.values()), strict=True))
+        times = dict(zip(found, seconds(*found.values(), rounds=ROUNDS), strict=True))
         yield Row(name, type(backend).__name__, preparation, **times)
     if ad.ravel(values[0])[0].size <= FEW_INPUTS:
         ours, preparation = timed(calls.prepared, task, ad.FiniteDiff(), values)

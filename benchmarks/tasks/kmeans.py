@@ -20,7 +20,7 @@ def inputs(k, n, d):
 
 def portable(xp, centroids, points):
     excess = xp.sum(centroids**2, axis=1) - (2 * points) @ centroids.T
-    return xp.sum(excess[xp.arange(len(points)), xp.argmin(excess, axis=1)]) + xp.sum(points**2)
+    return xp.sum(xp.min(excess, axis=1)) + xp.sum(points**2)
 
 
 def in_jax(centroids, points):

@@ -9,6 +9,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval, isbox
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -222,10 +223,14 @@ def split(x: Any, sections: Any, /, axis: int = 0) -> list[Array]:
     return [_along(x, axis, index) for index in np.split(np.arange(x.shape[axis]), sections)]
 
 
+_NUMBERS = frozenset({int, float, complex})
+_READY = _NUMBERS | {np.ndarray, ArrayBox}
+
+
 def _parts(arrays: Any) -> list[Array]:
     """Arrays for joining. Python scalars take the precision of the arrays beside them."""
-    parts = [a if type(a) in (int, float, complex) else asarray(a) for a in arrays]
-    if builtins.all(hasattr(part, "dtype") for part in parts):
+    parts = [a if type(a) in _READY else asarray(a) for a in arrays]
+    if _NUMBERS.isdisjoint(map(type, parts)):
         return parts
     dtype = np.result_type(*map(getval, parts))
     return [part if hasattr(part, "dtype") else np.asarray(part, dtype) for part in parts]

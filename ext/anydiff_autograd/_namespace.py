@@ -8,7 +8,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval, isbox
+from autograd.tracer import getval
 
 import anydiff_autograd._boxes  # noqa: F401  (It gives boxes the attributes that the standard asks for.)
 from anydiff.extend import Escapes, errors
@@ -67,7 +67,7 @@ class _Namespace(ModuleType):
             return own
 
         def dispatch(*args: Any, **kwargs: Any) -> Any:
-            traced = (args and isbox(args[0])) or holds_box((*args, *kwargs.values()))
+            traced = (args and holds_box(args[0])) or holds_box((*args[1:], *kwargs.values()))
             return (own if traced else plain)(*args, **kwargs)
 
         return dispatch

@@ -14,7 +14,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.core import VJPNode, backward_pass
 from autograd.extend import defjvp, defjvp_argnums, defvjp, defvjp_argnums, primitive
-from autograd.tracer import getval, isbox, new_box
+from autograd.tracer import Box, getval, isbox, new_box
 
 from anydiff.extend import Array
 
@@ -22,16 +22,23 @@ Map = Callable[[Array], Array]
 
 
 def holds_box(value: object) -> bool:
-    return bool(isbox(value)) or (isinstance(value, (list, tuple)) and any(map(holds_box, value)))
+    return any(map(holds_box, value)) if isinstance(value, (list, tuple)) else isinstance(value, Box)
+
+
+def _plain(x: Array) -> Array:
+    """The value of `x`, with a `shape` and a `dtype`. NumPy's functions for these cost more than a small sum."""
+    while isinstance(x, Box):
+        x = x._value
+    return np.asarray(x)
 
 
 def shape(x: Array) -> tuple[int, ...]:
-    found: tuple[int, ...] = np.shape(getval(x))
+    found: tuple[int, ...] = _plain(x).shape
     return found
 
 
 def is_complex(x: Array) -> bool:
-    return np.iscomplexobj(getval(x))
+    return bool(_plain(x).dtype.kind == "c")
 
 
 def zeros_like(x: Array) -> Array:
@@ -40,14 +47,16 @@ def zeros_like(x: Array) -> Array:
 
 def _fitter(x: Array) -> Map:
     """What takes a cotangent of something that `x` was broadcast or promoted into back to one of `x`."""
-    target, real = shape(x), not is_complex(x)
+    value = _plain(x)
+    target, real = value.shape, value.dtype.kind != "c"
 
     def fit(g: Array) -> Array:
-        if (given := shape(g)) != target:
+        seed = _plain(g)
+        if (given := seed.shape) != target:
             extra = len(given) - len(target)
             axes = (*range(extra), *(extra + i for i, n in enumerate(target) if n == 1))
             g = anp.reshape(anp.sum(g, axis=axes), target)
-        return anp.real(g) if real and is_complex(g) else g
+        return anp.real(g) if real and seed.dtype.kind == "c" else g
 
     return fit
 
