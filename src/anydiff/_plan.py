@@ -147,6 +147,8 @@ class Plan:
                 raise
             with shapes.recording(), self.target.eagerly():
                 build, results = self._compute(template, arrays)
+        if self._routine and not self._leaves:
+            return build(results)
         self.target.wait(results)
         return build(self._send_home(results))
 
