@@ -106,6 +106,8 @@ def rewritten(function: types.FunctionType) -> Function:
 @functools.lru_cache(maxsize=4096)
 def _origin(module: str, file: str) -> str:
     top = module.partition(".")[0]
+    if module == "anydiff.scipy._forms":  # Its functions only hand their arguments on to the user's.
+        return "user"
     if is_native_code(module):
         return "native"
     if top in sys.stdlib_module_names and (

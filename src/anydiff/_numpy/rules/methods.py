@@ -122,6 +122,8 @@ def _getattr(self: Proxy, name: str) -> Any:
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
     if name == "numpy" and hasattr(self.native, name):
         refuse(".numpy()", "would drop its derivative", "Use `stop_gradient` if that is meant.")
+    if name in ("detach", "data") and self.is_traced and hasattr(self.native, "detach"):
+        refuse(f".{name}", "hides whether the cut is meant", "Use `stop_gradient` if it is.")
     if hasattr(self.__class__, name):
         if self.tracing.closed or not self.is_traced or self.dtype.kind not in "fc":
             return getattr(self.concrete(), name)
