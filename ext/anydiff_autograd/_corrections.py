@@ -10,8 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import autograd.numpy as anp
-from autograd.core import JVPNode, VJPNode, backward_pass
-from autograd.tracer import isbox, new_box, notrace_primitives
+import numpy as np
+from autograd.core import JVPNode, VJPNode, backward_pass, vspace
+from autograd.tracer import getval, isbox, new_box, notrace_primitives
 
 from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
@@ -36,11 +37,18 @@ def _retraced(same: Callable[..., Array], root: Any, args: Any, kwargs: dict[str
     return y._node if isbox(y) and y._trace == _TOP else None
 
 
+def _is_step(value: Array) -> bool:
+    """autograd lets a derivative through a cast to integers."""
+    return getval(value).dtype.kind not in "fc"
+
+
 class ForwardNode(JVPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
-        if fun in _FORWARD and (
+        if fun is anp._astype and _is_step(value):
+            self.initialize_root(np.zeros(np.shape(getval(value))))
+        elif fun in _FORWARD and (
             node := _retraced(_FORWARD[fun], JVPNode.new_root(parents[0].g), args, kwargs)
         ):
             self.initialize_root(node.g)
@@ -54,7 +62,9 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
-        if fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
+        if fun is anp._astype and _is_step(value):
+            self.parents, self.vjp = parents, lambda g: (vspace(args[0]).zeros(),)
+        elif fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
             self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)  # type: ignore[misc]
         else:
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from anydiff.extend import Array, Arrays, Escapes, Invoke
+from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
 from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
 
@@ -67,6 +69,13 @@ def _tensors(value: Any) -> Iterator[Tensor]:
             yield from _tensors(item)
 
 
+def _memory_of(t: Tensor) -> StorageWeakRef | None:
+    try:
+        return StorageWeakRef(t.untyped_storage())  # type: ignore[no-untyped-call]
+    except RuntimeError:  # Wrapped and sparse tensors have none.
+        return None
+
+
 class NeedsMixing(BaseException):
     """Stops a native run that went on without an error, but would lose precision or fail in the pullback."""
 
@@ -83,12 +92,22 @@ class _Watcher(TorchFunctionMode):
         # The graph tells what depends on `xs`; `_followed` adds what has none, such as a detached tensor.
         self._reaches: dict[Any, bool] = {x.grad_fn: True for x in xs if x.grad_fn is not None}
         self._followed = {id(x): weakref.ref(x) for x in xs}
+        # A parameter can take over a traced tensor's memory in ways that no mode sees.
+        self._memory: set[StorageWeakRef] = set()
+        if escapes is not None:
+            for x in xs:
+                self._note_memory(x)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
         if name in FLOOR_DIVISIONS and self._precision is not None and any(map(is_traced, _tensors(args))):
             raise NeedsMixing
+        if name == "__array_wrap__":  # A NumPy function took a constant tensor, and would now warn about it.
+            raise RuntimeError("A tensor was given to NumPy's __array_wrap__.")
+        if self._escapes is not None:
+            with torch._C.DisableTorchFunction():
+                self._check_parameters(name, args)
         # Code under `no_grad` cuts on purpose. That includes the `forward` of an `autograd.Function`.
         if self._escapes is not None and (torch.is_grad_enabled() or not self._grad_mode):
             with torch._C.DisableTorchFunction():
@@ -100,6 +119,8 @@ class _Watcher(TorchFunctionMode):
             with torch._C.DisableTorchFunction():
                 if isinstance(out, Tensor) and out.grad_fn is None and is_inexact(out):
                     self._follow(name, args, out)
+                elif isinstance(out, Tensor) and out.grad_fn is not None and self._depends(out):
+                    self._note_memory(out)
         else:
             out = func(*args, **kwargs)
         if self._precision is torch.float64 and isinstance(out, Tensor) and not kwargs:
@@ -107,6 +128,29 @@ class _Watcher(TorchFunctionMode):
             if wide is not None and not np.array_equal(read(wide), read(out)):
                 raise NeedsMixing
         return out
+
+    def _note_memory(self, t: Tensor) -> None:
+        if (memory := _memory_of(t)) is not None:
+            self._memory.add(memory)
+
+    def _check_parameters(self, name: str, args: Any) -> None:
+        if name == "copy_" and isinstance(args[0], Parameter) and not torch.is_grad_enabled():
+            if isinstance(args[1], Tensor) and is_traced(args[1]) and self._depends(args[1]):
+                self._note_memory(args[0])
+        elif torch.is_grad_enabled() and name not in ("__get__", "__set__", "numel", "size", "detach"):
+            for t in _tensors(args):
+                if (
+                    isinstance(t, Parameter)
+                    and (memory := _memory_of(t)) is not None
+                    and memory in self._memory
+                ):
+                    error = errors.UntraceableError(
+                        "`<f>` loads a traced value into a parameter, which cuts the trace. It is used by "
+                        + str(Escapes.locate("the call")),
+                        "Pass the module itself as x, or call it with `torch.func.functional_call`.",
+                    )
+                    vars(error)["_anydiff_settled"] = True
+                    raise error
 
     def _exit(self, name: str, t: Tensor, kwargs: dict[str, Any]) -> Tensor:
         if name in ("numpy", "__array__", "__dlpack__") and is_traced(t) and not kwargs.get("force"):

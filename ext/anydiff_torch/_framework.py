@@ -25,6 +25,7 @@ from anydiff_torch._graph import (
     transforming,
 )
 from anydiff_torch._namespace import namespace_for
+from anydiff_torch._norms import SpeltOut
 from anydiff_torch._runner import make_runner
 from anydiff_torch._watch import Watch
 
@@ -41,6 +42,7 @@ _NO_TRACE = (
 
 class TorchFramework(Framework):
     name = "torch"
+    unlike_numpy = frozenset(("std", "var", "repeat", "transpose", "nonzero", "take"))
     fingerprint = operator.attrgetter("shape", "dtype", "device")
 
     # For the backend, which reaches them without importing the framework itself.
@@ -107,6 +109,11 @@ class TorchFramework(Framework):
         return a.to(getattr(torch, dtype))
 
     def parameters(self, model: object) -> dict[str, Array] | None:
+        if isinstance(model, torch.jit.ScriptModule):
+            raise errors.UnsupportedInputError(
+                "x holds a TorchScript module, whose parameters cannot be replaced.",
+                "Pass the module that was scripted.",
+            )
         return _modules.parameters(model) if isinstance(model, torch.nn.Module) else None
 
     def with_parameters(self, model: Any, parameters: dict[str, Array]) -> Any:
@@ -168,9 +175,12 @@ class TorchFramework(Framework):
         return temporarily_clear_interpreter_stack() if transforming() else _NO_SCOPE
 
     def runner(self, check_cuts: bool) -> Runner:
-        runner = make_runner(check_cuts)
+        runner, is_first = make_runner(check_cuts), check_cuts
 
         def run(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+            nonlocal is_first
+            if is_first:
+                is_first, state.first_runs = False, state.first_runs + 1
             if constants:  # A tensor made in inference mode cannot be put on a tape.
                 constants = [
                     c.clone() if type(c) is torch.Tensor and c.is_inference() else c for c in constants
@@ -202,6 +212,9 @@ class TorchFramework(Framework):
 
     def overwrote(self, error: Exception) -> bool:
         return "modified by an inplace operation" in str(error)
+
+    def remedy(self, error: Exception) -> Callable[[], AbstractContextManager[Any]] | None:
+        return SpeltOut if "_scaled_dot_product" in str(error) else None
 
     def lacks_mode(self, error: Exception) -> bool:
         return _transforms.lacks_mode(error)

@@ -18,6 +18,8 @@ is_wrapped = _functorch.is_functorch_wrapped_tensor
 class _State(threading.local):
     inputs: tuple[Any, ...] = ()
     """The inputs of the functions that are being recorded for an operator now."""
+    first_runs = 0
+    """Counts the runs that were a function's first, after which the costly checks are made."""
     watches: tuple[Any, ...] = ()
     transposing = False
     """Whether the backward pass that is running has zeros for seeds, and is run only for its graph."""

@@ -1,6 +1,6 @@
-"""torch's fused normalisations, spelt out.
+"""torch's fused operations, spelt out.
 
-The backward of their backward takes the mean and the variance as constants. That is right for a second
+Fused attention has no second derivative. For the normalisations, the backward of the backward takes the mean and the variance as constants. That is right for a second
 derivative by two pullbacks, but wrong, without any error, once a pushforward through them is differentiated.
 """
 
@@ -44,7 +44,7 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Any:
-    """The running statistics were updated by the run that found the fused operation."""
+    """The running statistics were updated by the run that found a fused operation."""
     shape = [-1] + [1] * (input.ndim - 2)
     if training:
         return _affine(_normalised(input, [0, *range(2, input.ndim)], eps), weight, bias, shape)
@@ -56,7 +56,34 @@ def _batch_norm(
     )
 
 
-_PLAIN: dict[Any, Any] = {functional.layer_norm: _layer_norm, functional.batch_norm: _batch_norm}
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Any:
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
+    return torch.ops.aten._scaled_dot_product_attention_math(
+        query, key, value, attn_mask, dropout_p, is_causal, **options
+    )[0]
+
+
+def _multi_head_attention(*args: Any, need_weights: bool = True, **options: Any) -> Any:
+    """Asking for the weights makes torch take the plain way."""
+    output, weights = functional.multi_head_attention_forward(*args, need_weights=True, **options)  # type: ignore[misc]
+    return output, weights if need_weights else None
+
+
+_PLAIN: dict[Any, Any] = {
+    functional.layer_norm: _layer_norm,
+    functional.batch_norm: _batch_norm,
+    functional.scaled_dot_product_attention: _attention,
+    functional.multi_head_attention_forward: _multi_head_attention,
+}
 
 
 class SpeltOut(TorchFunctionMode):

@@ -44,6 +44,8 @@ class Operands:
         if holds_tensor(value):
             items = self.promoted(*value) if dtype is None else [self.tensor(item, dtype) for item in value]
             return torch.stack(items)
+        if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+            raise TypeError(f"A {type(value).__name__} would lose its meaning as a tensor.")
         # A copy, since torch takes no negative strides and must not see later writes to a saved operand.
         array = np.array(value, order="C")
         if not array.dtype.isnative:

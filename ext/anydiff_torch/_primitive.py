@@ -38,6 +38,11 @@ def _is_needed(node: Any) -> bool:
 
 
 def _backward(ctx: Any, *dys: Array) -> tuple[Array, ...]:
+    if any(dy is not None and torch._C._functorch.is_legacy_batchedtensor(dy) for dy in dys):
+        raise errors.UntraceableError(
+            "A wrapped function cannot take the batches of `vectorize=True` or `is_grads_batched=True`.",
+            "Use `torch.func.jacrev` or `anydiff.jacobian`, which batch the passes too.",
+        )
     saved, count = ctx.saved_tensors, ctx.count
     wanted = [i for i, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
     if len(wanted) > 1:

@@ -14,10 +14,9 @@ from torch._C import _functorch
 from torch._functorch.predispatch import lazy_load_decompositions
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
-from torch.autograd.function import BackwardCFunction
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
-from anydiff_torch import _norms
+from anydiff_torch import _foreign, _norms
 from anydiff_torch._graph import has_other_leaves, in_forward_mode, is_wrapped, nodes, state, transforming
 
 _run_backward = torch.autograd.Variable._execution_engine.run_backward
@@ -44,7 +43,7 @@ def lacks_mode(error: Exception) -> bool:
 class _Tape:
     """One recorded run of `f`. Its results stay on the graph if anything that they depend on is on one."""
 
-    __slots__ = ("_outputs", "_transposed", "_xs", "keep", "ys")
+    __slots__ = ("_is_first", "_outputs", "_transposed", "_xs", "keep", "ys")
 
     def __init__(self, f: Flat, xs: Arrays, keep: bool | None = None) -> None:
         self._transposed: _Tape | None = None
@@ -67,12 +66,13 @@ class _Tape:
         self.ys = ys if keep else [y.detach() for y in ys]
 
     def _record(self, f: Flat, xs: Arrays) -> Arrays:
-        outer = state.inputs
+        outer, first_runs = state.inputs, state.first_runs
         state.inputs = (*outer, *xs)
         try:
             self._xs, self._outputs = tuple(xs), list(f(xs))
         finally:
             state.inputs = outer
+        self._is_first = state.first_runs != first_runs
         return self._outputs
 
     def pull(self, dys: Arrays, retain: bool = True) -> Arrays:
@@ -85,9 +85,13 @@ class _Tape:
         if not ys:
             return [None] * len(self._xs)
         create = create and torch.is_grad_enabled()
-        dxs: Arrays = _run_backward(
-            tuple(ys), tuple(seeds), retain or create or self.keep, create, self._xs, True, False
-        )
+        options = (tuple(ys), tuple(seeds), retain or create or self.keep, create, self._xs, True, False)
+        dxs: Arrays
+        if self._is_first and create and state.inputs and not transforming():
+            with _foreign.checking_backward(nodes(ys, self._xs)):
+                dxs = _run_backward(*options)
+        else:
+            dxs = _run_backward(*options)
         return dxs
 
     def pull_once(self, dys: Arrays) -> Arrays:
@@ -135,10 +139,7 @@ def _for_pushing(f: Flat, xs: Arrays) -> tuple[_Tape, Flat | None]:
         graph = tape.kinds()
         if any(map(_norms.is_fused, graph)):
             return tape, _refuse
-    foreign = any(
-        issubclass(kind, BackwardCFunction) and "AnydiffRule" not in kind.__name__ for kind in graph
-    )
-    return tape, None if foreign else tape.push
+    return tape, None if any(map(_foreign.is_foreign, graph)) else tape.push
 
 
 def _leaf(x: Array) -> Array:

@@ -103,10 +103,10 @@ def passed_through(error: BaseException, package: str | None) -> bool:
     )
 
 
-def _where(error: BaseException) -> str:
+def _where(error: BaseException, in_f: bool = True) -> str:
     """The user's last line on the way to `error`, with its source."""
     entries = [entry for entry in _entries(error) if not _is_ours(entry.tb_frame)]
-    entries = [entry for entry in entries if _is_users(entry.tb_frame)][-1:] or entries[:1]
+    entries = [entry for entry in entries if _is_users(entry.tb_frame)][-1:] or entries[:in_f]
     if not entries:
         return "."
     path, line = entries[0].tb_frame.f_code.co_filename, entries[0].tb_lineno
@@ -156,7 +156,7 @@ def closure(error: BaseException | None = None) -> UntraceableError:
 def missing_mode(error: BaseException, backend: Backend | None) -> UntraceableError:
     """The error for an operation that lacks a derivative in every mode that `backend` may use."""
     return UntraceableError(
-        f"`<f>` uses an operation that {backend or 'the backend'} has no derivative for{_where(error)}\n"
+        f"`<f>` uses an operation that {backend or 'the backend'} has no derivative for{_where(error, False)}\n"
         + _reason(error),
         "Try the other `mode`, or wrap that operation in `DifferentiateWith` or give it a `custom_rule`.",
     )

@@ -67,6 +67,8 @@ class Framework:
     """Whether the functions that `Backend.jit` returns accept NumPy arrays."""
     traces_numpy = False
     """Whether its plain arrays are NumPy's own."""
+    unlike_numpy: frozenset[str] = frozenset()
+    """The array methods that have the name of NumPy's but another meaning."""
     fingerprint: Callable[[Array], Hashable] = operator.attrgetter("shape", "dtype")
     """A cheap value that differs whenever an array's shape, dtype or device does."""
 
@@ -231,6 +233,10 @@ class Framework:
     def overwrote(self, error: Exception) -> bool:
         """Whether `error` says that the function wrote to an array that its pullback needed."""
         return False
+
+    def remedy(self, error: Exception) -> Callable[[], AbstractContextManager[Any]] | None:
+        """Thread-local settings under which the call that raised `error` would succeed."""
+        return None
 
     def lacks_mode(self, error: Exception) -> bool:
         """Whether `error` says that an operation has no derivative in the mode that was tried."""

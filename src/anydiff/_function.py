@@ -95,11 +95,13 @@ class Traced:
         # Some frameworks' functions take NumPy arrays too, so one that the error came from is tried first.
         others = [kind for kind in loaded_frameworks() if kind is not self._framework]
         suspects = [kind for kind in others if diagnosis.passed_through(error, kind.host().requires)]
-        for framework in dict.fromkeys((*suspects, NUMPY, self._framework, *others)):
+        # JAX clamps an index and torch takes any integer, so only a fault of types is a reason to try them.
+        strangers = others if isinstance(error, (TypeError, AttributeError)) else []
+        for framework in dict.fromkeys((*suspects, NUMPY, self._framework, *strangers)):
             with contextlib.suppress(Exception), framework.scope(True):
                 call(self._f, [convert(a, framework, copy=True) if owner(a) else a for a in values])
                 return framework
-        return None
+        return suspects[0] if suspects and strangers else None
 
 
 class Evaluated:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from operator import is_not
 from typing import Any
 
 from anydiff import _diagnosis as diagnosis
 from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
 from anydiff._function import Evaluated, Traced, runnable
+from anydiff._kernels.plain_check import takes_another_path
 from anydiff._kernels.routine import Routine, routine_for
 from anydiff._kernels.subject import Part, Subject, together
-from anydiff._kernels.type_branches import takes_another_path
 from anydiff._registry import framework_for, shielded
-from anydiff._request import Executor as Executor
-from anydiff._request import Operator as Operator
-from anydiff._request import Request as Request
+from anydiff._request import Request
 from anydiff._rules import shapes
 from anydiff._values.arrays import (
     convert,
@@ -54,6 +53,7 @@ class Plan:
         self._wide, self._leaves = home.wide, home.framework is not self.target
         self._compiled: Callable[..., Arrays] | None = None
         self._build: Callable[[Arrays], Any]
+        self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
         self._routine: Routine | None = None
         self._may_learn = request.prepared and not (request.has_aux or self._replays)
         self._moves = self._moves_for(template, arrays)
@@ -176,13 +176,24 @@ class Plan:
                     raise
                 self._routine = None
         try:
-            return self._by_kernel(template, arrays)
+            with self._remedy() if self._remedy else NO_SCOPE:
+                return self._by_kernel(template, arrays)
         except Exception as error:
-            # NumPy allows writes that a tape does not, and the front end knows how to make them.
-            mendable = self._runs_on.overwrote(error)
-            if not (mendable and isinstance(self.function, Traced) and self.function.use_front_end()):
+            if not self._mend(error):
                 raise
-        return self._by_kernel(template, arrays)
+        return self._parts(template, arrays)
+
+    def _mend(self, error: Exception) -> bool:
+        """Change how `f` is run, if there is a way in which `error` would not come."""
+        if not self._remedy and (remedy := self._runs_on.remedy(error)):
+            self._remedy, self._may_learn = remedy, False
+            return True
+        # NumPy allows writes that a tape does not, and the front end knows how to make them.
+        return (
+            self._runs_on.overwrote(error)
+            and isinstance(self.function, Traced)
+            and self.function.use_front_end()
+        )
 
     def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
         kernel, has_aux = self.request.operator.kernel, self.request.has_aux

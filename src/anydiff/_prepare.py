@@ -13,20 +13,24 @@ import numpy as np
 from anydiff import _diagnosis as diagnosis
 from anydiff._framework import Arrays
 from anydiff._function import Evaluated, Traced
+from anydiff._kernels.plain_check import agree
 from anydiff._operators import request_for
 from anydiff._plan import Plan
 from anydiff._registry import BackendSpec, shielded
 from anydiff._request import Request
 from anydiff._rules import shapes
+from anydiff._suspects import asks_for_types
 from anydiff._values import tree
+from anydiff._values.arrays import is_abstract, owner
 from anydiff._values.call import Frozen, Template, fingerprinter, is_frozen, stand_in
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import Layout, read_input
-from anydiff.errors import PreparationMismatchError
+from anydiff.errors import PreparationMismatchError, UntraceableError
 
 MAX_PLANS = 64
 """How many signatures one prepared operator keeps compiled. The oldest is dropped."""
 
+_CHECKED_SIGNATURES = 16
 _MISS = object()
 _STATIC: dict[type, Callable[[Any], Hashable]] = {int: int, bool: bool, str: str, type(None): type}
 """Leaves that are part of a signature, each with what reads its value."""
@@ -157,6 +161,8 @@ class Plans:
         return plan.run(template, arrays)
 
     def _first(self, key: Hashable, template: Template, arrays: Arrays, call: tuple[Any, Any, Any]) -> Any:
+        if len(self._plans) < _CHECKED_SIGNATURES:
+            self._function = None  # Another static argument may take another path, which is checked anew.
         if self._compiles != "never" and (plan := self._plan(template, arrays)).host(arrays):
             return plan.run(template, arrays)  # Its compilation is settled by the first call that needs it.
         obstacle = None
@@ -192,7 +198,8 @@ class Plans:
             self._function = plan.function
             plan.compile(template, arrays, found or {})
             try:
-                result = plan.run(template, arrays)
+                with shapes.recording(fresh=True) as wrapped:
+                    result = plan.run(template, arrays)
             except shapes.UnknownShapeError:
                 if found is not None:
                     raise
@@ -207,8 +214,27 @@ class Plans:
                     request, backend=dataclasses.replace(request.backend, **{"mode": "reverse"})
                 )
             else:
+                has_floats = any(type(a) in (float, complex) for a in arrays)
+                if shapes.LATE in wrapped or (has_floats and asks_for_types(request.f)):
+                    self._check_compiled(result, call)
                 self._keep(key, plan, template, template, arrays, call)
                 return result
+
+    def _check_compiled(self, result: Any, call: tuple[Any, Any, Any]) -> None:
+        """Compilation turns floats into arrays and runs wrapped functions later, which a function may notice."""
+        plain = self._request.read(*call)
+        if any(map(is_abstract, plain[1])):
+            return
+        both = [r[0] if self._request.has_aux else r for r in (result, self._plan(*plain).run(*plain))]
+        compiled, expected = (
+            [a for a in tree.flatten(r)[0] if owner(a) and not is_abstract(a)] for r in both
+        )
+        if not agree(compiled, expected, roughly=True):
+            raise UntraceableError(
+                "`<f>` gives another result when compiled: it asks for the type of its float arguments, or "
+                "changes what a wrapped function reads after calling it.",
+                "Pass wrapped functions what they need as arguments, or use compile=False.",
+            )
 
     def _plan(self, template: Template, arrays: Arrays) -> Plan:
         plan = Plan(self._request, template, arrays, self._function)

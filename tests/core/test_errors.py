@@ -139,3 +139,16 @@ def test_arguments_in_the_wrong_order_are_explained():
         ad.prepare(abs, ad.gradient, ad.Jax(), X)
     with pytest.raises(ad.UnsupportedOutputError, match="has_aux"):
         ad.gradient(lambda x: x[0], "autograd", X, has_aux=True)
+
+
+@over([ad.Torch(), ad.Autograd(), ad.FiniteDiff()])
+def test_an_index_out_of_range_is_the_functions_own_fault(backend):
+    with pytest.raises(IndexError):
+        ad.gradient(lambda x: x[2] * x[0], backend, X)
+
+
+def test_auto_finds_torch_for_a_float32_layer():
+    layer = torch.nn.Linear(2, 1)
+    np.testing.assert_allclose(
+        ad.gradient(lambda x: layer(x), ad.Auto(), X), layer.weight.detach()[0], rtol=1e-6
+    )

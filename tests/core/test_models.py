@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import equinox as eqx
 import flax.linen
@@ -159,3 +160,73 @@ def test_a_pushforward_through_a_normalisation_can_be_differentiated(make):
         ad.FiniteDiff(),
         order=2,
     )
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda layer, x: torch.nn.utils.vector_to_parameters(x, layer.parameters()),
+        lambda layer, x: layer.load_state_dict({"weight": x[None]}),
+        lambda layer, x: setattr(layer, "weight", torch.nn.Parameter(2 * x[None])),
+    ],
+    ids=["vector_to_parameters", "load_state_dict", "Parameter"],
+)
+def test_loading_x_into_a_module_is_a_cut(load):
+    layer = torch.nn.Linear(2, 1, bias=False).double()
+
+    def f(x):
+        load(layer, x)
+        return layer(DATA).sum()
+
+    with pytest.raises(ad.UntraceableError, match=r"(?s)test_models.py.*functional_call"):
+        ad.gradient(f, ad.Torch(), np.array([1.3, 2.1]))
+
+
+def test_a_module_that_reaches_itself_by_an_alias_loses_nothing():
+    class Aliased(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1).double()
+            self.ways = [self.layer.forward, lambda data: self.layer(data), functools.partial(self.layer)]
+
+    result = ad.gradient(lambda m: sum(way(DATA).sum() for way in m.ways), ad.Torch(), Aliased())
+    close(result["layer.bias"], [18])
+
+
+def test_attention_has_second_derivatives(prepared):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(2, 1, 4, dropout=0.0).double()
+    mask = torch.ones(6, 6, dtype=torch.bool).tril()
+
+    def f(data):
+        heads = data[None, None]
+        return (layer(data[:, None]) ** 3).sum() + torch.nn.functional.scaled_dot_product_attention(
+            heads, heads, heads, mask
+        ).sum()
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = torch.autograd.functional.vhp(f, DATA, DATA.cos())[1]
+    close(call(prepared, ad.hvp, f, ad.Torch(), DATA, DATA.cos()), expected, ad.FiniteDiff())
+
+
+@pytest.mark.parametrize("leaves_graph", [torch.autograd.function.once_differentiable, torch.no_grad()])
+def test_a_backward_that_leaves_the_graph_is_refused_at_second_order(leaves_graph, prepared):
+    def make(decorate):
+        class Sine(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x.sin()
+
+            @staticmethod
+            @decorate
+            def backward(ctx, dy):
+                return dy * ctx.saved_tensors[0].cos()
+
+        return lambda x: (Sine.apply(x) + x**2).sum()
+
+    x = DATA[0]
+    close(call(prepared, ad.hessian, make(lambda backward: backward), ad.Torch(), x), (2 - x.sin()).diag())
+    close(call(prepared, ad.gradient, make(leaves_graph), ad.Torch(), x), x.cos() + 2 * x)
+    with pytest.raises(ad.UntraceableError, match="Sine"):
+        call(prepared, ad.hessian, make(leaves_graph), ad.Torch(), x)

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 import warnings
 
 import jax
@@ -111,3 +112,30 @@ def test_a_prepared_operator_can_itself_be_differentiated(backend):
     grad = ad.prepare(ad.gradient, lambda x: (x**3).sum(), backend, torch.tensor(X))
     t = torch.tensor(X, requires_grad=True)
     close(torch.autograd.grad(grad(t).sum(), t)[0], 6 * X, backend, order=2)
+
+
+def test_a_function_that_asks_whether_a_float_is_one_is_not_compiled():
+    with pytest.warns(UserWarning, match="float arguments"):
+        slope = ad.prepare(
+            ad.derivative, lambda x, a: x * (a if isinstance(a, float) else 9), ad.Jax(), 1.0, 2.0
+        )
+    assert slope(1.0, 3.0) == 3
+
+
+def test_a_hash_does_not_make_an_object_frozen():
+    class Named(Model):
+        def __hash__(self):
+            return 1
+
+    model = Named()
+    with pytest.warns(UserWarning, match="uncompiled"):
+        slope = ad.prepare(ad.derivative, lambda x, m: m.scale * x, ad.Jax(), 1.0, model)
+    model.scale = 5.0
+    assert slope(1.0, model) == 5
+
+
+def test_a_new_static_argument_is_checked_for_cuts_too():
+    grad = ad.prepare(
+        ad.gradient, lambda x, way: x.sum() if way == "a" else math.exp(x[0]) + x[1], "torch", X, "a"
+    )
+    close(grad(X, "b"), [np.e, 1])

@@ -317,3 +317,56 @@ def test_bfloat16_works_on_torch_and_is_refused_elsewhere():
     assert result.dtype == torch.bfloat16 and result.tolist() == [2, 3]
     with pytest.raises(ad.UnsupportedInputError, match="bfloat16"):
         ad.gradient(squares, ad.FiniteDiff(), x)
+
+
+@over([*BACKENDS, ad.Autograd(mode="forward")])
+def test_array_methods_keep_numpys_meaning(backend):
+    x = np.array([1.3, 2.1])
+    close(ad.gradient(lambda x: x.var(), backend, x), [-0.4, 0.4], backend)
+    close(ad.gradient(lambda x: (x.repeat(2) * np.arange(4)).sum(), backend, x), [1, 5], backend)
+    close(ad.gradient(lambda x: (x - x.astype(int)).sum(), backend, x), [1, 1], backend)
+    close(ad.gradient(lambda x, t: (np.cos(t) * x).sum(), backend, x, np.zeros(2)), [1, 1], backend)
+
+
+@over(EXACT)
+def test_a_mask_is_never_ignored(backend):
+    masked = np.ma.array([1.0, 2.0], mask=[False, True])
+    for f, args in [(lambda x, m: (x * m).sum(), (masked,)), (lambda x: (x * masked).sum(), ())]:
+        with pytest.raises(ad.UntraceableError):
+            ad.gradient(f, backend, np.ones(2), *args)
+
+
+def test_a_dict_subclass_keeps_its_type_and_keys():
+    result = ad.gradient(lambda c: c["a"] ** 2, ad.Autograd(), collections.Counter(a=1.0, b=2.0))
+    assert type(result) is collections.Counter and dict(result) == {"a": 2, "b": 0}
+
+
+def scale_in_place(v, by):
+    v *= by
+
+
+def through_a_helper(x):
+    y = x * 1
+    scale_in_place(y, x)
+    return y.sum()
+
+
+def through_an_alias_of_a_scalar(x):
+    total = first = x.sum()
+    total *= x[0]
+    return total + first
+
+
+def by_a_swap(x):
+    y = x * 1
+    y[0], y[1] = y[1], y[0]
+    return y[0] + 2 * y[1]
+
+
+@over(EXACT)
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [(through_a_helper, [2.6, 4.2]), (through_an_alias_of_a_scalar, [5.7, 2.3]), (by_a_swap, [2, 1])],
+)
+def test_writes_in_place_keep_numpys_meaning(backend, f, expected, prepared):
+    close(call(prepared, ad.gradient, f, backend, np.array([1.3, 2.1])), expected)

@@ -1,5 +1,6 @@
 """The ways in which a bridge between frameworks goes silently wrong, or hangs."""
 
+import contextlib
 import pickle
 import subprocess
 import sys
@@ -285,3 +286,44 @@ def test_the_complex_step_serves_as_an_inner_backend(host):
     g = ad.DifferentiateWith(np.sin, ad.ComplexStep())
     close(ad.derivative(g, host, 1.0), np.cos(1))
     close(ad.second_derivative(g, host, 1.0), -np.sin(1), ad.FiniteDiff(), order=2)
+
+
+@over(EXACT, "host")
+@over(BACKENDS, "inner")
+def test_a_loop_variable_counts_as_it_was_at_each_call(host, inner, prepared):
+    def f(x):
+        total = 0
+        for k in (1.0, 2.0, 3.0):
+            total = total + ad.DifferentiateWith(lambda z: k * z**2, inner)(x)  # noqa: B023
+        return total
+
+    close(call(prepared, ad.gradient, f, host, 1.0), 12, inner)
+
+
+@over(EXACT, "host")
+def test_a_dict_that_is_refilled_counts_as_it_was_at_each_call(host):
+    g = ad.custom_rule(lambda z, settings: settings["k"] * z)
+    g.def_pullback(lambda z, y, dy, settings: settings["k"] * dy)
+
+    def f(x):
+        settings, total = {}, 0
+        for settings["k"] in (1.0, 2.0, 3.0):
+            total = total + g(x, settings)
+        return total
+
+    close(ad.gradient(f, host, 1.0), 6)
+    with pytest.warns(UserWarning, match="uncompiled") if host == ad.Jax() else contextlib.nullcontext():
+        close(call(True, ad.gradient, f, host, 1.0), 6)
+
+
+@over(BACKENDS, "host")
+def test_a_module_may_be_differentiated_from_any_host(host):
+    g = ad.DifferentiateWith(lambda layer: layer(torch.tensor(X)).sum(), ad.Torch())
+    close(ad.gradient(g, host, torch.nn.Linear(2, 1).double())["weight"], [X], host)
+
+
+def test_torchs_legacy_batching_is_refused_with_the_way_that_works():
+    with pytest.raises(ad.UntraceableError, match="jacrev"):
+        torch.autograd.functional.jacobian(
+            ad.DifferentiateWith(jnp.sin, ad.Jax()), torch.ones(2), vectorize=True
+        )

@@ -182,3 +182,15 @@ def test_a_residual_that_closes_over_a_traced_value_is_an_error(backend):
 
     with pytest.raises(ad.UntraceableError):
         ad.gradient(f, backend, 2.0)
+
+
+@over(EXACT)
+def test_float32_roots_pass_and_a_small_unknown_cannot_hide_behind_a_large_one(backend):
+    x = np.array([1.3, 2.1], "float32")
+    root = ad.implicit(lambda p: scipy.optimize.brentq(lambda y: y**3 - p, 0, 1e3), lambda y, p: y**3 - p)
+    assert ad.second_derivative(root, backend, x[0]) == pytest.approx(-2 / 9 * 1.3 ** (-5 / 3), rel=1e-4)
+    wrong = ad.implicit(
+        lambda p: np.array([1e6 * p[0], 1]), lambda y, p: [y[0] - 1e6 * p[0], y[1] ** 2 - p[1]]
+    )
+    with pytest.raises(ad.ImplicitSolveError, match="not a root"):
+        ad.jacobian(wrong, backend, x.astype(float))

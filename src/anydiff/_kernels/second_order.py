@@ -19,7 +19,7 @@ from anydiff._kernels.first_order import (
     ones,
 )
 from anydiff._kernels.limits import check_dense
-from anydiff._kernels.linear import Joined, linearize, push
+from anydiff._kernels.linear import Joined, counted, linearize, push
 from anydiff._kernels.subject import Subject
 from anydiff._registry import framework_for
 from anydiff._values.arrays import convert, dense, spec_of
@@ -27,7 +27,7 @@ from anydiff._values.tangents import match
 
 
 @dataclasses.dataclass(frozen=True)
-class _Slope:
+class Slope:
     """The derivative or the gradient of `f` by `inner`, as a `Paired` function that carries `f`'s outputs."""
 
     f: Subject
@@ -56,13 +56,14 @@ class _Slope:
         return dense(linear.apply("reverse", list(map(ones, ys))), xs), [*ys, *carried]
 
 
-def _by_stencils(backend: Backend, f: Subject, xs: Arrays, dxs: Arrays | None, scalar: bool) -> Any:
+def by_stencils(backend: Backend, f: Subject, xs: Arrays, dxs: Arrays | None, scalar: bool) -> Any:
     """`(ys, carried, first, second)` if the backend has formulas of its own for second derivatives."""
     outer, inner = backend.second_order()
     if outer.exact or outer != inner or any(spec.is_complex for spec in f.x.specs):
         return None
     joined = Joined(_Scalar(f) if scalar else f, False)
-    result = outer.quadratic(joined, xs, dxs and dense(dxs, xs))
+    passes = 1 if dxs else sum(x.size for x in xs)
+    result = counted("forward", passes, outer.quadratic, joined, xs, dxs and dense(dxs, xs))
     return result and (*joined.part(result[0]), *result[1:])
 
 
@@ -78,7 +79,7 @@ class _Scalar:
         return result
 
 
-def _pieces(vector: Array, like: Arrays) -> list[Array]:
+def pieces(vector: Array, like: Arrays) -> list[Array]:
     """Cut the first axis of `vector` into the shapes of `like`."""
     ends = np.cumsum([a.size for a in like])
     parts = [vector[end - a.size : end] for a, end in zip(like, ends, strict=True)]
@@ -90,24 +91,24 @@ def _pieces(vector: Array, like: Arrays) -> list[Array]:
 
 def second_derivative(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
     check_scalar_input(f.x)
-    if found := _by_stencils(backend, f, xs, None, False):
+    if found := by_stencils(backend, f, xs, None, False):
         ys, carried, first, second = found
-        first, second = _pieces(first[:, 0], ys), _pieces(second[:, 0, 0], ys)
+        first, second = pieces(first[:, 0], ys), pieces(second[:, 0, 0], ys)
     else:
         outer, inner = backend.second_order()
-        first, both, second = push(outer, _Slope(f, outer, inner, True), xs, [ones(xs[0])])
+        first, both, second = push(outer, Slope(f, outer, inner, True), xs, [ones(xs[0])])
         ys, carried = both[: f.y.active], both[f.y.active :]
     return (f.value(ys), f.like_y(first, xs[0]), f.like_y(second, xs[0])), carried
 
 
 def hvp(backend: Backend, f: Subject, xs: Arrays, v: Any) -> Results:
     vs = match(v, f.x, "The seed v", "x")
-    if found := _by_stencils(backend, f, xs, vs, True):
+    if found := by_stencils(backend, f, xs, vs, True):
         ys, carried, first, second = found
-        first, second = _pieces(first.sum(0), xs), _pieces(second.sum(0), xs)
+        first, second = pieces(first.sum(0), xs), pieces(second.sum(0), xs)
     else:
         outer, inner = backend.second_order()
-        slope, modes = _Slope(f, outer, inner, False), outer.modes()
+        slope, modes = Slope(f, outer, inner, False), outer.modes()
         if "forward" in modes and (outer.prefers == "forward" or "reverse" not in modes):
             first, both, second = push(outer, slope, xs, vs)
         else:
@@ -122,19 +123,16 @@ def hessian(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
     check_real_input(f.x)
     specs = list(map(spec_of, xs))
     check_dense(basis.dimension(specs), basis.dimension(specs), specs)
-    if found := _by_stencils(backend, f, xs, None, True):
+    if found := by_stencils(backend, f, xs, None, True):
         ys, carried, first, second = found
-        first = _pieces(first.sum(0), xs)
-        columns = [np.moveaxis(rows, -1, 0) for rows in _pieces(second.sum(0), xs)]
+        first = pieces(first.sum(0), xs)
+        columns = [np.moveaxis(rows, -1, 0) for rows in pieces(second.sum(0), xs)]
         blocks = [
-            [
-                np.moveaxis(b, range(x.ndim), range(-x.ndim, 0))
-                for b, x in zip(_pieces(c, xs), xs, strict=True)
-            ]
+            [np.moveaxis(b, range(x.ndim), range(-x.ndim, 0)) for b, x in zip(pieces(c, xs), xs, strict=True)]
             for c in columns
         ]
     else:
         outer, inner = backend.second_order()
-        first, both, linear = linearize(outer, _Slope(f, outer, inner, False), xs)
+        first, both, linear = linearize(outer, Slope(f, outer, inner, False), xs)
         ys, carried, blocks = both[: f.y.active], both[f.y.active :], linear.blocks()
     return (f.value(ys), f.like_x(first, xs[0]), nested(blocks, f.x, f.x)), carried

@@ -57,6 +57,9 @@ class BackendRule(Primal):
     `guard` is entered around all that it computes, to put the wrapper's facts on any error.
     """
 
+    checks_repeats = True
+    """Whether to make sure that `f` gives the same result when it is run again."""
+
     def __init__(
         self,
         f: Flat,
@@ -110,6 +113,8 @@ class BackendRule(Primal):
     def linear(self, point: Arrays, active: Indices) -> Linear:
         xs = self._own(point)
         ys, linear = self._linearize(xs, active, [])
+        if not self.checks_repeats:
+            return linear
         if (recorded := self._recorded(point)) is not None:
             _check_same(ys, recorded, self._backend.exact)
         elif not self._repeatable and not any(map(is_abstract, ys)):
@@ -167,7 +172,12 @@ class BackendRule(Primal):
 
     def curvature(self, derivative: Derivative, host: Framework) -> Rule:
         outer, inner = self._whole.second_order()
-        if self._memo and (recorded := self._values) is not None and not self._rechecked:
+        if (
+            self._memo
+            and (recorded := self._values) is not None
+            and self.checks_repeats
+            and not self._rechecked
+        ):
             self._rechecked = True
             self._compute(
                 (), lambda xs: _check_same(self._f(xs), recorded, self._backend.exact), self._memo[0]
@@ -182,7 +192,9 @@ class BackendRule(Primal):
             derivative.wanted,
             self._wide,
         )
-        return BackendRule(f, outer, derivative.inputs, derivative.outputs, self._guard)
+        rule = BackendRule(f, outer, derivative.inputs, derivative.outputs, self._guard)
+        rule.checks_repeats = self.checks_repeats and not self._rechecked
+        return rule
 
 
 def _check_same(ys: Arrays, earlier: Arrays, exact: bool) -> Arrays:

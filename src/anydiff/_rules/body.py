@@ -94,6 +94,8 @@ class Body:
         real: str,
     ) -> None:
         self._f, self.function, self._framework = f, function, framework
+        self.restored: Callable[[], Template] | None = None
+        """Gives the arguments as they were right after the call."""
         self._template, self._inputs, self._real = template, inputs, real
         self._known, self._found = shapes.current()
         self.layout: Layout | None = None
@@ -110,7 +112,15 @@ class Body:
         """Traced values that `f` reached by itself."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "watches": (), "strays": [], "_known": None, "_found": None}
+        return {
+            **vars(self),
+            "restored": None,
+            "_template": self.restored() if self.restored else self._template,
+            "watches": (),
+            "strays": [],
+            "_known": None,
+            "_found": None,
+        }
 
     def __call__(self, arrays: Arrays) -> Arrays:
         ys, (layout, integers, numbers) = run_flat(self.function, self._call, arrays, self._template.x.active)
@@ -128,8 +138,11 @@ class Body:
             spec_of(a).is_complex and not s.is_complex for a, s in zip(arrays, self._inputs, strict=True)
         )
 
+    def bind(self, arrays: Arrays) -> tuple[Sequence[Any], dict[str, Any]]:
+        return (self.restored() if self.restored else self._template).bind(arrays)
+
     def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
-        args, kwargs = self._template.bind(arrays)
+        args, kwargs = self.bind(arrays)
         y = self.watched(arrays, f, args, kwargs)
         layout, ys = self.read(y)
         numbers: tuple[int, ...] = ()

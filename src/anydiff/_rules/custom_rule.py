@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
@@ -17,7 +18,7 @@ from anydiff._rules.body import Body, run_flat
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, present, scatter
 from anydiff._rules.wrapper import Call, Wrapper
 from anydiff._values.arrays import convert, dense, framework_of, owner, value_of, zeros
-from anydiff._values.describe import name_of
+from anydiff._values.describe import innermost, name_of
 from anydiff._values.tangents import match
 from anydiff.errors import DifferentiationError, UntraceableError
 
@@ -56,10 +57,16 @@ class CustomRule(Wrapper):
 
     def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
         framework = call.home.framework if self._portable else NUMPY
-        function = _runnable(self._f, framework, call)
+        function = _runnable(call.now(self._f), framework, call)
         body = Body(self._f, function, framework, call.template, call.inputs, call.home.real)
         body.tracers = [framework] if self._portable else []
-        return _UserRule(name_of(self._f), self._rules, body, framework, call), body
+        return _UserRule(
+            name_of(self._f),
+            {mode: call.now(rule) for mode, rule in self._rules.items()},
+            body,
+            framework,
+            call,
+        ), body
 
 
 @overload
@@ -96,6 +103,12 @@ def custom_rule(
 
 def _runnable(f: Callable[..., Any], framework: Framework, call: Call) -> Traced | Evaluated:
     return Evaluated(f, [NUMPY], call.home.wide) if framework is NUMPY else Traced(f, framework.host())
+
+
+def _has_loop(rule: Callable[..., Any]) -> bool:
+    """A loop over entries takes far longer to trace than to run once for each."""
+    code = getattr(innermost(rule), "__code__", None)
+    return code is not None and dis.opmap["FOR_ITER"] in code.co_code[::2]
 
 
 class _UserRule(Primal):
@@ -185,9 +198,10 @@ class _UserRule(Primal):
                 self._run, mode, _runnable(rule, framework, self._call), framework, point
             )
         for mode in OTHER.keys() - self._rules.keys():
-            if (
-                framework is not NUMPY or basis.dimension(specs[OTHER[mode]]) > _MOST_SWEEPS
-            ) and self._call.host:
+            long = basis.dimension(specs[OTHER[mode]]) > _MOST_SWEEPS and not _has_loop(
+                self._rules[OTHER[mode]]
+            )
+            if (framework is not NUMPY or long) and self._call.host:
                 maps[mode] = self._adjoint(
                     OTHER[mode], point, framework, specs[OTHER[mode]], maps[OTHER[mode]], specs
                 )
@@ -242,7 +256,7 @@ class _UserRule(Primal):
         primals = point[: template.x.active] if mode == "forward" else point[size : size + y.active]
 
         def call(rule: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
-            (x, *args), kwargs = template.bind(arrays[:size])
+            (x, *args), kwargs = self._body.bind(arrays[:size])
             result = rule(
                 x, y.fill(arrays[size : len(point)]), source.tangent(arrays[len(point) :]), *args, **kwargs
             )

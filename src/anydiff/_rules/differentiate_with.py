@@ -69,7 +69,7 @@ class DifferentiateWith(Wrapper):
         backend = backend.bind(Coordinates(call.template.x))
         inner = backend.first_order()
         framework = framework_for(inner)
-        function = runnable(self._f, inner, NUMPY, call.home.wide, None)
+        function = runnable(self._f if compiles else call.now(self._f), inner, NUMPY, call.home.wide, None)
         body = self._body(Body(self._f, function, framework, call.template, call.inputs, call.home.real))
         body.tracers = [kind for kind in dict.fromkeys((framework, call.host)) if kind]
         rule = BackendRule(body, backend, call.inputs, body.outputs, call.guard, compiles=compiles)

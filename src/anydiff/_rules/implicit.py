@@ -53,9 +53,9 @@ class Implicit(Wrapper):
         return bound
 
     def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
-        solver = Evaluated(self._f, [NUMPY], call.home.wide)
+        solver = Evaluated(call.now(self._f), [NUMPY], call.home.wide)
         body = Body(self._f, solver, NUMPY, call.template, call.inputs, call.home.real)
-        return _Root(body, self._residual, self._backend, call), body
+        return _Root(body, call.now(self._residual), self._backend, call), body
 
 
 def implicit(
@@ -144,6 +144,7 @@ class _Equations:
         self.rule = BackendRule(
             self._flat, backend, [*self._y.specs, *call.inputs], lambda: self.specs, call.guard
         )
+        self.rule.checks_repeats = False  # At a root its values are all rounding.
         self._system: tuple[Arrays, System] | None = None
 
     def _flat(self, arrays: Arrays) -> Arrays:
@@ -158,7 +159,7 @@ class _Equations:
 
     def _run(self, residual: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, None]:
         count = len(self._y.specs)
-        args, kwargs = self.call.template.bind(arrays[count:])
+        args, kwargs = self._solver.bind(arrays[count:])
         layout, results = read_output(
             self._solver.watched(arrays, residual, (self._y.fill(arrays[:count]), *args), kwargs)
         )
@@ -194,12 +195,14 @@ class _Equations:
         wide = self.call.home.wide
         system = System(product, matrix, size, float(np.finfo(float if wide else np.float32).eps))
         # A Newton step measures the residual in the units of y, however the equations are scaled.
-        step = np.abs(system.solve(residual, rtol=1e-2)).max(initial=0.0)
-        scale = np.abs(_vector(point[: len(self.specs)], self.specs)).max(initial=0.0)
-        if not step <= (max(1e-4 * scale, 1e-7) if wide else max(1e-3 * scale, 1e-5)):
+        step = np.abs(system.solve(residual, rtol=1e-2))
+        sizes = np.abs(_vector(point[: len(self.specs)], self.specs))
+        relative, absolute, largest = 1e-4 if wide else 1e-3, 1e-7 if wide else 1e-5, sizes.max(initial=0.0)
+        floor = max(absolute, relative * min(largest, 1.0), 0.1 * absolute * largest)
+        if not (step <= relative * sizes + floor).all():
             raise ImplicitSolveError(
                 f"`<f>` returned a point that is not a root: the largest entry of the residual `{self._name}` is "
-                f"{np.abs(residual).max():.1e} there, and a Newton step would move y by {step:.1e}.",
+                f"{np.abs(residual).max():.1e} there, and a Newton step would move y by {step.max():.1e}.",
                 "Check that the solver converged and that the residual states the equations that it solves.",
             )
         self._system = point, system

@@ -12,6 +12,9 @@ from anydiff.errors import UntraceableError
 Shapes: TypeAlias = dict[Hashable, Any]
 """From a wrapped call's signature to what it returned, or to `None` if calls with that signature disagreed."""
 
+LATE = "late"
+"""A key that is recorded when a wrapped call has an object that could change before the compiled code runs it."""
+
 _KNOWN: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_known_shapes", default=None)
 _FOUND: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_found_shapes", default=None)
 
@@ -29,10 +32,10 @@ def _setting(variable: contextvars.ContextVar[Shapes | None], shapes: Shapes) ->
         variable.reset(token)
 
 
-def recording() -> contextlib.AbstractContextManager[Shapes]:
+def recording(*, fresh: bool = False) -> contextlib.AbstractContextManager[Shapes]:
     """Collect the outputs of the wrapped calls that run within."""
     found = _FOUND.get()
-    return _setting(_FOUND, {} if found is None else found)
+    return _setting(_FOUND, {} if found is None or fresh else found)
 
 
 def known(shapes: Shapes) -> contextlib.AbstractContextManager[Shapes]:

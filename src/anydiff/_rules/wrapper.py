@@ -14,11 +14,13 @@ from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
 from anydiff._registry import loaded_frameworks, shielded
+from anydiff._rules import shapes
 from anydiff._rules.body import Body, Guard
 from anydiff._rules.rule import Rule, apply
+from anydiff._rules.snapshots import arguments_of_now, with_closure_of_now
 from anydiff._usage import USAGE
 from anydiff._values.arrays import framework_of, is_abstract, owner, spec_of, to_numpy
-from anydiff._values.call import Frozen, Template, read_call, stand_in
+from anydiff._values.call import Frozen, Template, is_frozen, read_call, stand_in
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.home import Home, at_home, home_of, host_of
 from anydiff.errors import UnsupportedInputError
@@ -33,6 +35,10 @@ class Call(NamedTuple):
     host: Framework | None
     guard: Guard
     used: Callable[[], None] | None
+
+    def now(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f` as it is at this call, for running it later."""
+        return with_closure_of_now(f) if self.host else f
 
 
 class Wrapper(Frozen):
@@ -114,12 +120,19 @@ class Wrapper(Frozen):
                 strays = body.strays
             finally:
                 body.watches, body.strays = (), []
+            if host and template.structures and not any(map(is_abstract, arrays)):
+                body.restored = arguments_of_now(template)
+            elif host and (found := shapes.current()[1]) is not None and not self._is_fixed(template):
+                found[shapes.LATE] = None
             if strays:
                 ys = self._tethered(ys, strays, call)
             assert body.layout is not None
             if body.numbers:
                 ys = [_number(y) if i in body.numbers else y for i, y in enumerate(ys)]
             return body.layout.fill(ys)
+
+    def _is_fixed(self, template: Template) -> bool:
+        return is_frozen(self._f) and all(map(is_frozen, template.statics()))
 
     def _counter(self) -> Callable[[], None] | None:
         if (usage := USAGE.get()) is None:

@@ -11,8 +11,8 @@ from anydiff import _registry as registry
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Arrays
 from anydiff._kernels import first_order, second_order
-from anydiff._plan import Executor, Request
 from anydiff._registry import BackendSpec
+from anydiff._request import Executor, Request
 from anydiff._values.call import Template
 from anydiff._values.coordinates import Coordinates
 from anydiff.errors import BackendConfigError, BackendUnavailableError

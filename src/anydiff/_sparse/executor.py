@@ -11,7 +11,7 @@ import numpy as np
 
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Array
-from anydiff._plan import Request
+from anydiff._request import Request
 from anydiff._sparse import check, patterns
 from anydiff._sparse.backend import Sparse
 from anydiff._sparse.detection import Search

@@ -16,7 +16,7 @@ from anydiff._framework import Array, Arrays, Spec
 from anydiff._kernels import basis
 from anydiff._kernels.first_order import Results, check_real_input
 from anydiff._kernels.linear import OTHER, linearize
-from anydiff._kernels.second_order import _by_stencils, _pieces, _Slope
+from anydiff._kernels.second_order import Slope, by_stencils, pieces
 from anydiff._kernels.subject import Part, Subject
 from anydiff._sparse.coloring import Coloring
 from anydiff._values.arrays import cast, framework_of, namespace_of, spec_of
@@ -50,7 +50,7 @@ class _Matrix:
         else:
             self._backend, inner = backend.second_order()
             self.primals, both, self._linear = linearize(
-                self._backend, _Slope(f, self._backend, inner, False), xs
+                self._backend, Slope(f, self._backend, inner, False), xs
             )
             self.carried = both[f.y.active :]
             self.parts = [f.value(both[: f.y.active]), f.like_x(self.primals, xs[0])]
@@ -142,13 +142,13 @@ def _stencils(backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results
         return None
     products = []
     for seed in seeds:
-        if not (found := _by_stencils(backend, f, xs, _pieces(seed, xs), True)):
+        if not (found := by_stencils(backend, f, xs, pieces(seed, xs), True)):
             return None
         ys, carried, first, second = found
         products.append(second.sum(0))
     specs = list(map(spec_of, xs))
     form = _form(specs, specs, f.real)
-    gradient = f.like_x(_pieces(first.sum(0), xs), xs[0])
+    gradient = f.like_x(pieces(first.sum(0), xs), xs[0])
     return (f.value(ys), gradient, _result(form, [np.array(products, form.dtype)])), carried
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from anydiff._backend import Mode
 from anydiff._framework import Array
-from anydiff._plan import Executor, Operator, Plan, Request
+from anydiff._plan import Plan
 from anydiff._prepare import Plans
 from anydiff._registry import framework_for
+from anydiff._request import Executor, Operator, Request
 from anydiff._sparse.kernels import Form, Products
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, owner, to_numpy

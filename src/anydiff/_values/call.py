@@ -157,7 +157,8 @@ def is_frozen(value: Any) -> bool:
     # A compiled or decorated function is as fixed as the one inside it.
     if callable(value) and hasattr(value, "__wrapped__"):
         return is_frozen(value.__wrapped__)
-    return _has_own_hash(type(value)) and _hash(value) is not None and not _is_array(value)
+    writable = hasattr(value, "__dict__") and type(value).__setattr__ is object.__setattr__
+    return not writable and _has_own_hash(type(value)) and _hash(value) is not None and not _is_array(value)
 
 
 def _has_own_hash(cls: Any) -> bool:

@@ -37,7 +37,8 @@ def join_dict(recipe: Any, keys: Sequence[Any], children: list[Any]) -> Any:
         return dict(zip(keys, children, strict=False))
     cls, *arguments = recipe
     result = cls(*arguments)
-    result.update(zip(keys, children, strict=True))
+    for key, child in zip(keys, children, strict=True):
+        result[key] = child
     return result
 
 

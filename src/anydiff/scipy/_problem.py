@@ -16,9 +16,9 @@ from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays
 from anydiff._kernels.first_order import Results
 from anydiff._kernels.subject import Subject
-from anydiff._plan import Operator, Request
 from anydiff._prepare import Prepared
 from anydiff._registry import BackendSpec
+from anydiff._request import Operator, Request
 from anydiff._sparse import Sparse
 from anydiff._values.layout import read_input
 from anydiff.scipy._space import Space, matrix, vector

@@ -1,0 +1,64 @@
+"""Catching NumPy code that runs when it is traced but means something else, by comparing it with a plain run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anydiff._backend import Backend
+from anydiff._framework import NUMPY, Array, Arrays
+from anydiff._function import Evaluated, Traced
+from anydiff._kernels.linear import linearize
+from anydiff._kernels.subject import Subject
+from anydiff._registry import framework_for
+from anydiff._suspects import may_differ_from_numpy
+from anydiff._usage import USAGE
+from anydiff._values.arrays import convert, owner, to_numpy
+from anydiff._values.call import Template
+from anydiff._values.home import Home, at_home
+
+
+def takes_another_path(
+    f: Any, backend: Backend, has_aux: bool, template: Template, arrays: Arrays, home: Home
+) -> bool:
+    """Whether `f`, given NumPy arrays, has one result under `backend` and another, twice over, without it."""
+    framework, active = framework_for(backend), template.x.active
+    if any(owner(a) not in (None, NUMPY) for a in arrays):
+        return False
+    has_subclass = any(isinstance(leaf, np.ndarray) for leaf in template.statics())
+    if not has_subclass and not may_differ_from_numpy(f, framework.unlike_numpy):
+        return False
+
+    def subject(function: Traced | Evaluated, arrays: Arrays) -> Subject:
+        runs_on = framework if isinstance(function, Traced) else NUMPY
+        return Subject(function, runs_on, template, template.constants(arrays), home.real, has_aux)
+
+    plain, hidden = subject(Evaluated(f, [NUMPY], home.wide), arrays), USAGE.set(None)
+    try:
+        with np.errstate(all="ignore"):
+            expected = plain(arrays[:active])[0]
+            with framework.scope(home.wide, True):
+                own = [
+                    convert(a, framework) if owner(a) else a
+                    for a in at_home(template, arrays, home, framework)[1]
+                ]
+                ys = linearize(backend, subject(Traced(f, backend), own), own[:active], pull_once=True)[0]
+            return not agree(ys, expected) and agree(plain(arrays[:active])[0], expected)
+    except Exception:
+        return False  # It is no NumPy code, or the call itself will meet the exception.
+    finally:
+        USAGE.reset(hidden)
+
+
+def agree(ys: Arrays, expected: Arrays, *, roughly: bool = False) -> bool:
+    """Whether two results are equal to rounding, or `roughly`, to what finite differences can repeat."""
+    pairs = [(np.asarray(to_numpy(y)), np.asarray(to_numpy(e))) for y, e in zip(ys, expected, strict=False)]
+    return len(ys) == len(expected) and all(y.shape == e.shape and _close(y, e, roughly) for y, e in pairs)
+
+
+def _close(y: Array, e: Array, roughly: bool) -> bool:
+    if e.dtype.kind not in "fc":
+        return roughly or bool(np.array_equal(y, e))
+    eps, scale = np.finfo(e.dtype).eps, np.max(np.abs(e), initial=0, where=np.isfinite(e))
+    return np.allclose(y, e, 0, eps**0.2 * scale + eps**0.4 if roughly else eps**0.6 * scale, equal_nan=True)
