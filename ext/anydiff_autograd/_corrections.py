@@ -12,12 +12,14 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd.core import JVPNode, VJPNode, backward_pass, vspace
+from autograd.numpy import numpy_wrapper
 from autograd.tracer import getval, isbox, new_box, notrace_primitives
 
 from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
 from anydiff_autograd import _snapshots
 
+_CASTS = (anp.astype, numpy_wrapper._astype)
 _TOP = sys.float_info.max
 _BOTH: dict[Any, Any] = {anp.astype: xp.astype, anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
 _FORWARD: dict[Any, Any] = {**_BOTH, anp.max: xp.max, anp.min: xp.min}
@@ -46,7 +48,7 @@ class ForwardNode(JVPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
-        if fun is anp._astype and _is_step(value):
+        if fun in _CASTS and _is_step(value):
             self.initialize_root(np.zeros(np.shape(getval(value))))
         elif fun in _FORWARD and (
             node := _retraced(_FORWARD[fun], JVPNode.new_root(parents[0].g), args, kwargs)
@@ -62,7 +64,7 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
-        if fun is anp._astype and _is_step(value):
+        if fun in _CASTS and _is_step(value):
             self.parents, self.vjp = parents, lambda g: (vspace(args[0]).zeros(),)
         elif fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
             self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)  # type: ignore[misc]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -26,9 +27,7 @@ def checking_backward(graph: Iterable[Any]) -> Iterator[None]:
         for node in graph:
             if is_foreign(type(node)):
                 hooks.enter_context(node.register_prehook(_on_graph))
-                hooks.enter_context(
-                    node.register_hook(lambda results, _, name=node.name(): _check(results, name))
-                )
+                hooks.enter_context(node.register_hook(functools.partial(_check, node.name())))
         yield
 
 
@@ -36,7 +35,7 @@ def _on_graph(seeds: Any) -> Any:
     return tuple(s if s is None or s.requires_grad else s.detach().requires_grad_() for s in seeds)
 
 
-def _check(results: Any, name: str) -> None:
+def _check(name: str, results: Any, seeds: Any) -> None:
     for result in results:
         if result is None:
             continue

@@ -16,6 +16,7 @@ from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Invoke, Rule
 from anydiff_torch import _modules, _transforms
 from anydiff_torch._backend import Torch
 from anydiff_torch._cuts import on_purpose
+from anydiff_torch._fused import SpeltOut
 from anydiff_torch._graph import (
     depends_on_inputs,
     in_forward_mode,
@@ -25,7 +26,6 @@ from anydiff_torch._graph import (
     transforming,
 )
 from anydiff_torch._namespace import namespace_for
-from anydiff_torch._norms import SpeltOut
 from anydiff_torch._runner import make_runner
 from anydiff_torch._watch import Watch
 

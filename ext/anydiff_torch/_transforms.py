@@ -16,7 +16,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
-from anydiff_torch import _foreign, _norms
+from anydiff_torch import _foreign, _fused
 from anydiff_torch._graph import has_other_leaves, in_forward_mode, is_wrapped, nodes, state, transforming
 
 _run_backward = torch.autograd.Variable._execution_engine.run_backward
@@ -133,11 +133,11 @@ def _for_pushing(f: Flat, xs: Arrays) -> tuple[_Tape, Flat | None]:
     """A tape, and its pushforward unless torch's own forward mode must be asked."""
     tape = _Tape(f, xs)
     graph = tape.kinds()
-    if tape.keep and any(map(_norms.is_fused, graph)):
-        with _norms.SpeltOut():
+    if tape.keep and any(map(_fused.is_fused, graph)):
+        with _fused.SpeltOut():
             tape = _Tape(f, xs)
         graph = tape.kinds()
-        if any(map(_norms.is_fused, graph)):
+        if any(map(_fused.is_fused, graph)):
             return tape, _refuse
     return tape, None if any(map(_foreign.is_foreign, graph)) else tape.push
 

@@ -15,7 +15,9 @@ X = np.array([1.0, 2.0])
 
 @over(BACKENDS)
 @pytest.mark.parametrize(
-    "x", [np.ma.array([1.0], mask=[True]), "1.0", np.array([1.0], object), {1.0}, None], ids=repr
+    "x",
+    [np.ma.array([1.0], mask=[True]), "1.0", np.array([1.0], object), {1.0}, None],
+    ids=["masked", "str", "object", "set", "None"],
 )
 def test_an_input_that_is_no_plain_number_is_refused(backend, x, prepared):
     with pytest.raises(ad.UnsupportedInputError) as caught:

@@ -185,7 +185,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "y1": lambda x: sp.yv(1, x),
 }
 
-for _name in SLOPES.keys() - {"polygamma"}:
+for _name in sorted(SLOPES.keys() - {"polygamma"}):
     define(MODULE, _name, functools.partial(by_slope, _name))
 for _name, _formula in FORMULAS.items():
     define(MODULE, _name, _formula)

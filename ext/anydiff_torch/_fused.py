@@ -1,7 +1,10 @@
 """torch's fused operations, spelt out.
 
-Fused attention has no second derivative. For the normalisations, the backward of the backward takes the mean and the variance as constants. That is right for a second
-derivative by two pullbacks, but wrong, without any error, once a pushforward through them is differentiated.
+Fused attention has no second derivative.
+
+For the normalisations, the backward of the backward takes the mean and the variance as constants. That is
+right for a second derivative by two pullbacks, but wrong, without any error, once a pushforward through them is
+differentiated.
 """
 
 from __future__ import annotations
