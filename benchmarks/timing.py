@@ -3,8 +3,8 @@
 import gc
 import time
 
-ROUNDS = 9
-ROUND_SECONDS = 0.03
+ROUNDS = 25
+ROUND_SECONDS = 0.02
 
 
 def seconds(*calls, rounds=ROUNDS):

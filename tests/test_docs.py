@@ -35,7 +35,7 @@ def test_the_code_of_a_page_runs_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstring_examples_give_what_they_show(name):
-    result = doctest.testmod(importlib.import_module(name))
+    result = doctest.testmod(importlib.import_module(name), globs={"__name__": "example"})
     assert result.attempted and not result.failed
 
 

@@ -62,6 +62,8 @@ def _negligible(found: Estimates, lines: Lines, ladder: Ladder, order: int) -> A
         change <= 30 * doubt, np.max(abs(site.y), initial=largest, where=np.isfinite(site.y)), abs(site.y)
     )
     noise = np.maximum(eps**0.7, 1000 * eps) * size + 1000 * site.inner.absolute
+    # Next to a minimum where f is zero, the rounding of x itself is large beside both f and its slope.
+    noise = np.where(abs(site.y) <= np.sqrt(eps) * change, np.maximum(noise, 1000 * eps), noise)
     # Rounding is no excuse when a large constant in f has drowned the result as a whole.
     drowned = (change > 3 * doubt) & (doubt > 30 * eps ** POOR[order] * largest)
     return (doubt <= noise * 30 ** (order - 1)) & ~drowned

@@ -43,11 +43,6 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     far = np.fmax(*(samples.quotient(np.maximum(last - i, 0), slope) for i in (1, 2)))
     far = np.fmin(far, np.maximum(abs(columns.y), 1) / ladder.wide**order)
     poor = ~(error <= ladder.eps ** POOR[order] * np.fmax(scale, far))
-    if order == 1 and poor.any():
-        # At a minimum, no derivative can be known better than the rounding of x times the curvature.
-        widest = np.maximum(last - 1, 0)
-        curvature = abs((at(samples.secants, widest) - slope) / at(samples.t, widest))
-        poor &= ~(error <= 1e3 * ladder.eps * ladder.size * np.minimum(curvature, 1e6 / ladder.size**2))
     target = np.maximum(ladder.eps ** TARGET[order], 1e-10) * np.fmax(scale, 1e-3 * far)
 
     # Little is won by refining an error that is modest, and small beside the value of f as well.

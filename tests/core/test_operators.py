@@ -204,7 +204,10 @@ def test_a_torch_function_with_an_opaque_backward_has_its_pushforward():
             return torch.from_numpy((2 * ctx.saved_tensors[0] * dy).detach().numpy())
 
     close(ad.pushforward(lambda x: Square.apply(x) + x, ad.Torch(), X, V), (2 * X + 1) * V)
-    close(ad.jacobian(lambda x: Square.apply(x).repeat(5), ad.Torch(), X), np.tile(np.diag(2 * X), (5, 1)))
+    close(
+        ad.jacobian(lambda x: Square.apply(x).repeat(5), ad.Torch(), torch.tensor(X)),
+        np.tile(np.diag(2 * X), (5, 1)),
+    )
 
 
 @over(IN_EACH_MODE)

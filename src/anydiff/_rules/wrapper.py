@@ -132,7 +132,9 @@ class Wrapper(Frozen):
             return body.layout.fill(ys)
 
     def _is_fixed(self, template: Template) -> bool:
-        return is_frozen(self._f) and all(map(is_frozen, template.statics()))
+        return is_frozen(self._f) and all(
+            is_frozen(a) and not isinstance(a, (dict, list)) for a in template.statics()
+        )
 
     def _counter(self) -> Callable[[], None] | None:
         if (usage := USAGE.get()) is None:
