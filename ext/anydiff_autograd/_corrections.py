@@ -11,7 +11,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import JVPNode, VJPNode, backward_pass, vspace
+from autograd.core import JVPNode, VJPNode, backward_pass, primitive_vjps, vspace
 from autograd.numpy import numpy_wrapper
 from autograd.tracer import getval, isbox, new_box, notrace_primitives
 
@@ -30,6 +30,9 @@ _REVERSE: dict[Any, Any] = {
     anp.trace: xp.trace,
     anp.transpose: xp.transpose,
 }
+
+
+_CORRECTED = frozenset((*_CASTS, *_REVERSE))
 
 
 def _retraced(same: Callable[..., Array], root: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -60,14 +63,20 @@ class ForwardNode(JVPNode):  # type: ignore[misc]
 
 class ReverseNode(VJPNode):  # type: ignore[misc]
     __slots__ = ()
+    vjp: Any
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
-        if fun in _CASTS and _is_step(value):
-            self.parents, self.vjp = parents, lambda g: (vspace(args[0]).zeros(),)
+        self.parents = parents
+        if fun not in _CORRECTED and (make := primitive_vjps.get(fun)):
+            self.vjp = make(
+                argnums, value, args, kwargs
+            )  # All that `VJPNode` does, less a call for each node.
+        elif fun in _CASTS and _is_step(value):
+            self.vjp = lambda g: (vspace(args[0]).zeros(),)
         elif fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
-            self.parents, self.vjp = parents, lambda g: (backward_pass(g, node),)  # type: ignore[misc]
+            self.vjp = lambda g: (backward_pass(g, node),)
         else:
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 

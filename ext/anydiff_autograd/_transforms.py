@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
@@ -48,24 +48,33 @@ def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
     return ys, [node and fitted(node.g) for node in nodes]
 
 
-class _End:
-    """A node after all the outputs, which hands each its seed."""
+class _End(NamedTuple):
+    """A node after all the outputs, from which to sort the graph."""
 
-    def __init__(self, nodes: list[Any]) -> None:
-        self.parents = nodes
-
-    def vjp(self, seeds: Arrays) -> Arrays:
-        return seeds
+    parents: tuple[Any, ...]
 
 
 def _backward(roots: list[Any], nodes: list[Any], dys: Arrays) -> Arrays:
-    pairs = [(node, conjugate(dy)) for node, dy in zip(nodes, dys, strict=True) if node and dy is not None]
-    end = _End([node for node, _ in pairs])
-    sums: dict[Any, Any] = {end: ([dy for _, dy in pairs], False)}
-    for node in toposort(end):
-        if node.parents:
-            for parent, term in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
-                sums[parent] = add_outgrads(sums.get(parent), term)
+    sums: dict[Any, Any] = {}
+    for node, dy in zip(nodes, dys, strict=True):
+        if node and dy is not None:
+            sums[node] = add_outgrads(sums.get(node), conjugate(dy))
+    users = dict.fromkeys(sums, 0)
+    for node in (pending := list(sums)):
+        for parent in node.parents:
+            if parent in users:
+                users[parent] += 1
+            else:
+                users[parent] = 1
+                pending.append(parent)
+    ready = [node for node in sums if not users[node] and node.parents]
+    while ready:
+        node = ready.pop()
+        for parent, term in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
+            sums[parent] = add_outgrads(sums.get(parent), term)
+            users[parent] -= 1
+            if not users[parent] and parent.parents:
+                ready.append(parent)
     return [conjugate(sums[root][0]) if root in sums else None for root in roots]
 
 
@@ -106,7 +115,7 @@ def linearize(f: Flat, xs: Arrays) -> Linearization:
 
     def push(dxs: Arrays) -> Arrays:
         if not order:
-            order.extend([node for node in toposort(_End([n for n in nodes if n])) if node.parents][:0:-1])
+            order.extend([node for node in toposort(_End(tuple(filter(None, nodes)))) if node.parents][:0:-1])
         done = {root: ForwardNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
         for node in order:
             done[node] = make(*node._call, [done[parent] for parent in node.parents])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.interpreters import mlir
-from jaxlib import xla_client
+
+from anydiff_jax._host import Wide, own_device
 
 in_use = False
 """Whether any compiled code calls back, so that a result may yet turn out to be an exception."""
@@ -23,18 +23,11 @@ _tickets = itertools.count()
 _failures: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
 
 
-@functools.cache
-def _own_device() -> Any:
-    """A CPU that runs work on the calling thread. The usual one would queue it behind the waiting caller."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
-
-
 class _Results(list[Any]):
     """JAX narrows each result as it iterates, on a thread that may not have the caller's `enable_x64`."""
 
     def __iter__(self) -> Iterator[Any]:
-        with jax.enable_x64(True):
+        with Wide():
             yield from super().__iter__()
 
 
@@ -42,7 +35,7 @@ def emit(ctx: Any, operands: Sequence[Any], f: Callable[[list[Any]], Sequence[An
     """Lower a call of `f`, between lists of NumPy arrays."""
     global in_use
     in_use = True
-    device, avals = _own_device(), ctx.avals_out
+    device, avals = own_device(), ctx.avals_out
 
     def callback(*views: Any) -> _Results:
         try:

@@ -38,12 +38,12 @@ def _canonicalize(a: np.ndarray) -> Any:
 
 
 @functools.cache
-def install() -> None:
+def _install() -> None:
     dtypes.register_canonicalize_value_handler(np.ndarray, _canonicalize)
 
 
 def with_copies(runner: Runner) -> Runner:
-    install()
+    _install()
 
     def run(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         outer, _state.copying = _state.copying, True

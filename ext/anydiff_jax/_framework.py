@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import core
+from jax._src.array import ArrayImpl
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
-from anydiff_jax import _callback, _constants, _transforms
+from anydiff_jax import _callback, _constants, _host, _transforms
 from anydiff_jax._backend import Jax
 from anydiff_jax._runner import make_runner
 
@@ -63,12 +63,14 @@ class JaxFramework(Framework):
         return a.device if isinstance(a.device, jax.Device) else None  # Else it is sharded.
 
     def export(self, a: Array) -> Array:
+        if type(a) is ArrayImpl and _host.cpu_only():
+            return np.asarray(a)
         if not isinstance(a.dtype, np.dtype):
             return None  # A random key.
         value = self.concrete(a)
         if (
             value is None
-            or _cpu_only()
+            or _host.cpu_only()
             or isinstance(value, np.ndarray)
             or next(iter(value.devices())).platform == "cpu"
         ):
@@ -89,7 +91,7 @@ class JaxFramework(Framework):
             )
 
     def fetch(self, a: Array) -> Array:
-        if isinstance(a, core.Tracer):
+        if type(a) is not ArrayImpl and isinstance(a, core.Tracer):
             return a
         result = np.array(a)
         return result if result.ndim else result[()]
@@ -120,7 +122,7 @@ class JaxFramework(Framework):
         return recipe.unflatten(children)
 
     def is_traced(self, a: Array) -> bool:
-        return isinstance(a, core.Tracer)
+        return type(a) is not ArrayImpl and isinstance(a, core.Tracer)
 
     def concrete(self, a: Array) -> Array | None:
         if not isinstance(a, core.Tracer):
@@ -151,10 +153,8 @@ class JaxFramework(Framework):
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
         # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
-        if wide and not _x64.value and core.trace_state_clean():
-            _constants.install()
-            widened: AbstractContextManager[Any] = _x64(True)
-            return widened
+        if wide and not _x64.value and _host.at_top():
+            return _host.Wide()
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
@@ -171,13 +171,22 @@ class JaxFramework(Framework):
     def runner(self, check_cuts: bool) -> Runner:
         return _constants.with_copies(make_runner(check_cuts))
 
+    def for_numpy(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
+        return _host.OnNumPy(jitted) if _host.cpu_only() else jitted
+
+    def fetching(self, compiled: Callable[..., Any], wide: bool) -> Flat:
+        general = super().fetching(compiled, wide)
+        if wide and isinstance(compiled, _host.OnNumPy) and True in compiled.ready:
+            return _host.in_float64(compiled.ready[True], general)
+        return general
+
     def calls_back(self) -> bool:
         return _callback.in_use
 
     def wait(self, results: Arrays) -> None:
         if _callback.in_use:
             for a in results:
-                if not isinstance(a, core.Tracer) and isinstance(a, jax.Array):
+                if type(a) is ArrayImpl:
                     a.block_until_ready()
 
     def recover(self, error: Exception) -> BaseException:
@@ -189,11 +198,6 @@ class JaxFramework(Framework):
 
     def lacks_mode(self, error: Exception) -> bool:
         return _says(error, _NO_MODE)
-
-
-@functools.cache
-def _cpu_only() -> bool:
-    return bool(jax.default_backend() == "cpu")
 
 
 def _says(error: Exception, phrases: Sequence[str]) -> bool:

@@ -132,6 +132,8 @@ class TorchFramework(Framework):
             if type(a) is not torch.Tensor and torch._subclasses.fake_tensor.is_fake(a):
                 return None
             if not is_wrapped(a):
+                if not transforming():
+                    return a.detach()
                 with self.isolate(False):
                     return a.detach()
             with temporarily_clear_interpreter_stack():
@@ -168,7 +170,7 @@ class TorchFramework(Framework):
         if torch.is_inference_mode_enabled():
             return _outside_inference_mode()
         if detached and not state.inputs and not transforming() and torch.is_grad_enabled():
-            return torch.no_grad()
+            return _NoGrad()
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
@@ -218,6 +220,16 @@ class TorchFramework(Framework):
 
     def lacks_mode(self, error: Exception) -> bool:
         return _transforms.lacks_mode(error)
+
+
+class _NoGrad:
+    """`torch.no_grad()` where grad mode is on, at a fraction of its cost."""
+
+    def __enter__(self) -> None:
+        torch._C._set_grad_enabled(False)
+
+    def __exit__(self, *exception: object) -> None:
+        torch._C._set_grad_enabled(True)
 
 
 def _unwrapped(a: Array) -> Array:

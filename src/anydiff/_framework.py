@@ -215,6 +215,19 @@ class Framework:
         """`f`, hidden from a compiler that traces Python bytecode."""
         return f
 
+    def for_numpy(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
+        """`jitted` for calls of one signature that give it only NumPy arrays, and take its results away."""
+        return jitted
+
+    def fetching(self, compiled: Callable[..., Any], wide: bool) -> Flat:
+        """`compiled` within its `scope`, and with `fetch` applied to its results."""
+
+        def run(arrays: Arrays) -> Arrays:
+            with self.scope(wide):
+                return [*map(self.fetch, compiled(*arrays))]
+
+        return run
+
     def calls_back(self) -> bool:
         """Whether any compiled code calls a wrapped function, which is when `wait` is needed."""
         return False

@@ -97,18 +97,18 @@ class Plan:
         if self.target.jit_takes_numpy:
             foreign = [i for i, _ in self._moves if i in self._foreign]
             self._moves = [(i, NUMPY if is_on_host(arrays[i]) else self.target) for i in foreign]
+            if all(to is NUMPY for _, to in self._moves) and not any(owner(a) is self.target for a in arrays):
+                self._compiled = self.target.for_numpy(self._compiled)
 
     def entry(self, template: Template) -> Callable[[Arrays], Any]:
         """`run` for one template, with every step left out that its signature does not need."""
         compiled, target, wide, scope = self._compiled, self.target, self._wide, self.target.scope
         if compiled is None or self._moves or self._casts or self._foreign:
             return lambda arrays: shielded(self.run)(template, arrays)
-        finish = self._finish if self._leaves or target.calls_back() else self._build
         if self.home.framework is NUMPY:
-            fetch, build = target.fetch, self._build
-
-            def finish(results: Arrays, /) -> Any:
-                return build(list(map(fetch, results)))
+            fetched, build = target.fetching(compiled, wide), self._build
+            return lambda arrays: build(fetched(arrays))
+        finish = self._finish if self._leaves or target.calls_back() else self._build
 
         def direct(arrays: Arrays) -> Any:
             if (settings := scope(wide)) is NO_SCOPE:

@@ -282,7 +282,7 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
         def entry(leaves: Arrays, /) -> Any:
             return on_arrays([np.float64(leaves[i]) if i in floats else leaves[i] for i in places])
 
-    kind, read, expected = types[0], readers[0], prints[0]
+    kind, read, expected, other_kind, read_other = types[0], readers[0], prints[0], types[-1], readers[-1]
 
     def single(x: Any, args: Sequence[Any]) -> Any:
         if args or type(x) is not kind or ((found := read(x)) is not expected and found != expected):
@@ -295,10 +295,17 @@ def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any,
             return _MISS
         return entry(leaves)
 
+    def pair(x: Any, args: Sequence[Any]) -> Any:
+        if len(args) != 1 or type(x) is not kind or type(other := args[0]) is not other_kind:
+            return _MISS
+        if [read(x), read_other(other)] != prints:
+            return _MISS
+        return entry((x, other))
+
     def nested(x: Any, args: Sequence[Any]) -> Any:
         leaves, found = flatten((x, *args))
         if found != structure or [*map(type, leaves)] != types or [*map(call, readers, leaves)] != prints:
             return _MISS
         return entry(leaves)
 
-    return nested if structure and any(structure[3]) else single if len(values) == 1 else several
+    return nested if structure and any(structure[3]) else {1: single, 2: pair}.get(len(values), several)

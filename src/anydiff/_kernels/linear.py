@@ -204,6 +204,11 @@ def counted(mode: Mode | None, passes: int, run: Callable[..., T], *args: Any) -
     return result
 
 
+def nested(run: Callable[..., T], *args: Any) -> T:
+    """`run(*args)`, whose passes belong to a wrapped function and not to either order of the operator."""
+    return run(*args) if USAGE.get() is None else counted(None, 0, counted, None, 0, run, *args)
+
+
 class Joined:
     """A `Paired` function as the backend sees it. A class, so that it can be sent to a worker process."""
 

@@ -143,14 +143,12 @@ class Subject:
 
 def together(parts: Sequence[Part]) -> Part:
     """Several results as one tuple."""
-    builds, counts = [build for build, _ in parts], [len(arrays) for _, arrays in parts]
+    pieces, start = [], 0
+    for build, arrays in parts:
+        pieces.append((build, slice(start, start := start + len(arrays))))
 
     def build_all(arrays: Arrays) -> tuple[Any, ...]:
-        results, start = [], 0
-        for build, count in zip(builds, counts, strict=True):
-            results.append(build(arrays[start : start + count]))
-            start += count
-        return tuple(results)
+        return tuple([build(arrays[span]) for build, span in pieces])
 
     return build_all, [a for _, arrays in parts for a in arrays]
 

@@ -12,7 +12,7 @@ import numpy as np
 from anydiff._backend import Backend
 from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework, Spec
 from anydiff._function import isolated, refuse_live
-from anydiff._kernels.linear import Linear, counted, linearize, push
+from anydiff._kernels.linear import Linear, linearize, nested, push
 from anydiff._registry import framework_for
 from anydiff._rules import shapes
 from anydiff._rules.body import Guard
@@ -103,16 +103,18 @@ class BackendRule(Primal):
         self._values = ys
         return [*ys, *integers]
 
-    def _linearize(self, xs: Arrays, active: Indices, integers: list[Array]) -> tuple[Arrays, Linear]:
+    def _linearize(
+        self, xs: Arrays, active: Indices, integers: list[Array], pull_once: bool = False
+    ) -> tuple[Arrays, Linear]:
         f: Any = _Restricted(self._f, xs, active)
         if self._backend.exact:
             f = _setting_aside(f, integers)
-        ys, _, linear = linearize(self._backend, f, [xs[i] for i in active])
+        ys, _, linear = linearize(self._backend, f, [xs[i] for i in active], pull_once=pull_once)
         return ys, linear
 
-    def linear(self, point: Arrays, active: Indices) -> Linear:
+    def linear(self, point: Arrays, active: Indices, pull_once: bool = False) -> Linear:
         xs = self._own(point)
-        ys, linear = self._linearize(xs, active, [])
+        ys, linear = self._linearize(xs, active, [], pull_once)
         if not self.checks_repeats:
             return linear
         if (recorded := self._recorded(point)) is not None:
@@ -135,11 +137,16 @@ class BackendRule(Primal):
         )
 
     def _sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
-        covered, linear = self.recall(point, derivative.active)
+        if self._memo is None and count is None and derivative.mode == "reverse":
+            covered, linear = derivative.active, self.linear(point, derivative.active, pull_once=True)
+        else:
+            covered, linear = self.recall(point, derivative.active)
         return derivative.by(linear, covered, seeds, count, seeds[0])
 
     def _own(self, arrays: Arrays) -> Arrays:
         framework = self.framework
+        if len(arrays) == 1:
+            return [convert(arrays[0], framework)]
         own = [a if owner(a) in (framework, NUMPY) else convert(a, framework) for a in arrays]
         if all(owner(a) is framework for a in own):
             return own
@@ -155,20 +162,27 @@ class BackendRule(Primal):
                     return run(self._own(arrays))
             with isolated(self._wide), framework.scope(self._wide, True):
                 if self._jitted is None:
-                    results = counted(
-                        None, 0, lambda: counted(None, 0, run, self._own(list(map(value_of, arrays))))
-                    )
+                    results = nested(run, self._own(list(map(value_of, arrays))))
                     refuse_live(results)
                     return [_released(result) for result in results]
-                if key not in self._jitted:
-                    self._jitted[key] = self._backend.jit(lambda *own: tuple(run(own)))
-                if framework.jit_takes_numpy:
-                    arrays = [a if owner(a) is framework else framework_of(a).export(a) for a in arrays]
-                    arrays = [a if owner(a) else framework.adopt(a) for a in arrays]
-                results = self._jitted[key](*(arrays if framework.jit_takes_numpy else self._own(arrays)))
-                refuse_live(results)
-                framework.wait(results)
-                return results
+                return self._compiled(key, run, arrays)
+
+    def _compiled(self, key: Hashable, run: Flat, arrays: Arrays) -> Arrays:
+        framework, on_numpy = self.framework, False
+        assert self._jitted is not None
+        if framework.jit_takes_numpy:
+            arrays = [a if owner(a) is framework else framework_of(a).export(a) for a in arrays]
+            on_numpy = all(owner(a) is NUMPY for a in arrays)
+            arrays = arrays if on_numpy else [a if owner(a) else framework.adopt(a) for a in arrays]
+        else:
+            arrays = self._own(arrays)
+        if (compiled := self._jitted.get((key, on_numpy))) is None:
+            compiled = self._backend.jit(lambda *own: tuple(run(own)))
+            compiled = self._jitted[key, on_numpy] = framework.for_numpy(compiled) if on_numpy else compiled
+        results = compiled(*arrays)
+        refuse_live(results)
+        framework.wait(results)
+        return results
 
     def curvature(self, derivative: Derivative, host: Framework) -> Rule:
         outer, inner = self._whole.second_order()

@@ -127,10 +127,17 @@ class Body:
         ys = [*ys, *integers]
         if self.layout is not None and isinstance(self.function, Evaluated) and self._is_complex_step(arrays):
             return ys
-        self._learn(layout, numbers)
-        assert self.layout is not None
         if not all(owner(y) is self._framework for y in ys):
             ys = list(adopt_outputs(ys, self._framework, arrays[0]))
+        elif (
+            self.layout
+            and layout.structure is None
+            and layout.specs == self.layout.specs
+            and self.layout.structure is None
+        ):
+            return ys
+        self._learn(layout, numbers)
+        assert self.layout is not None
         return [cast(y, spec.dtype) for y, spec in zip(ys, self.layout.specs, strict=True)]
 
     def _is_complex_step(self, arrays: Arrays) -> bool:

@@ -13,7 +13,7 @@ from anydiff._backend import Backend, Mode
 from anydiff._framework import NUMPY, Array, Arrays, Framework, Spec
 from anydiff._function import Evaluated, runnable
 from anydiff._kernels import basis
-from anydiff._kernels.linear import OTHER, counted
+from anydiff._kernels.linear import OTHER, nested
 from anydiff._kernels.subject import adopt_outputs
 from anydiff._registry import BackendSpec, framework_for
 from anydiff._rules.backend_rule import BackendRule
@@ -102,7 +102,7 @@ class _Root(Rule):
 
     def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
         with self._call.guard:
-            ys = counted(None, 0, self._solver, [convert(x, NUMPY) for x in xs])
+            ys = nested(self._solver, [convert(x, NUMPY) for x in xs])
             if self._solver.watches and self._call.host:
                 self._equations(self._call.host).rule.evaluate(
                     [*ys, *xs]
