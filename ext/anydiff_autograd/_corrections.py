@@ -63,20 +63,20 @@ class ForwardNode(JVPNode):  # type: ignore[misc]
 
 class ReverseNode(VJPNode):  # type: ignore[misc]
     __slots__ = ()
-    vjp: Any
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
-        self.parents = parents
+        node: Any = self  # Its slots are declared by autograd, which has no types.
+        node.parents = parents
         if fun not in _CORRECTED and (make := primitive_vjps.get(fun)):
-            self.vjp = make(
+            node.vjp = make(
                 argnums, value, args, kwargs
             )  # All that `VJPNode` does, less a call for each node.
         elif fun in _CASTS and _is_step(value):
-            self.vjp = lambda g: (vspace(args[0]).zeros(),)
-        elif fun in _REVERSE and (node := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
-            self.vjp = lambda g: (backward_pass(g, node),)
+            node.vjp = lambda g: (vspace(args[0]).zeros(),)
+        elif fun in _REVERSE and (end := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
+            node.vjp = lambda g: (backward_pass(g, end),)
         else:
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 

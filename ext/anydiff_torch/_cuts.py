@@ -71,7 +71,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 def _memory_of(t: Tensor) -> StorageWeakRef | None:
     try:
-        return StorageWeakRef(t.untyped_storage())  # type: ignore[no-untyped-call]
+        return StorageWeakRef(t.untyped_storage())
     except RuntimeError:  # Wrapped and sparse tensors have none.
         return None
 

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 from anydiff._backend import Backend
-from anydiff._explain import explain
 from anydiff._operators import (
     derivative,
     gradient,
@@ -23,11 +22,7 @@ from anydiff._operators import (
     value_derivative_and_second_derivative,
     value_gradient_and_hessian,
 )
-from anydiff._prepare import Prepared, prepare
 from anydiff._registry import available_backends, backend
-from anydiff._rules.custom_rule import custom_rule
-from anydiff._rules.differentiate_with import DifferentiateWith
-from anydiff._rules.implicit import implicit
 from anydiff._second_order import SecondOrder
 from anydiff._values.public import namespace, ravel, stop_gradient
 from anydiff.errors import (
@@ -45,7 +40,12 @@ from anydiff.errors import (
 
 if TYPE_CHECKING:
     from anydiff._auto import Auto
+    from anydiff._explain import explain
     from anydiff._numpy import from_numpy
+    from anydiff._prepare import Prepared, prepare
+    from anydiff._rules.custom_rule import custom_rule
+    from anydiff._rules.differentiate_with import DifferentiateWith
+    from anydiff._rules.implicit import implicit
     from anydiff._sparse import Sparse
     from anydiff_autograd import Autograd
     from anydiff_finitediff import ComplexStep, FiniteDiff
@@ -66,6 +66,12 @@ else:
 
 
 _LAZY = {
+    "implicit": "anydiff._rules.implicit",
+    "DifferentiateWith": "anydiff._rules.differentiate_with",
+    "custom_rule": "anydiff._rules.custom_rule",
+    "Prepared": "anydiff._prepare",
+    "prepare": "anydiff._prepare",
+    "explain": "anydiff._explain",
     "Autograd": "anydiff_autograd",
     "ComplexStep": "anydiff_finitediff",
     "FiniteDiff": "anydiff_finitediff",

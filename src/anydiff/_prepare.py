@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import operator as builtin
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from anydiff import _diagnosis as diagnosis
 from anydiff._framework import Arrays
@@ -19,10 +16,11 @@ from anydiff._plan import Plan
 from anydiff._registry import BackendSpec, shielded
 from anydiff._request import Request
 from anydiff._rules import shapes
+from anydiff._shortcut import MISS, Shortcut, shortcut_for
 from anydiff._suspects import asks_for_types
 from anydiff._values import tree
 from anydiff._values.arrays import is_abstract, owner
-from anydiff._values.call import Frozen, Template, fingerprinter, is_frozen, stand_in
+from anydiff._values.call import Frozen, Template, is_frozen, stand_in
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import Layout, read_input
 from anydiff.errors import PreparationMismatchError, UntraceableError
@@ -31,9 +29,7 @@ MAX_PLANS = 64
 """How many signatures one prepared operator keeps compiled. The oldest is dropped."""
 
 _CHECKED_SIGNATURES = 16
-_MISS = object()
-_STATIC: dict[type, Callable[[Any], Hashable]] = {int: int, bool: bool, str: str, type(None): type}
-"""Leaves that are part of a signature, each with what reads its value."""
+"""How many of them get the checks of a first run."""
 
 
 class Prepared(Frozen):
@@ -45,11 +41,11 @@ class Prepared(Frozen):
     def __init__(self, request: Request, x: Layout, kwargs: Mapping[str, Any] | None) -> None:
         self._request, self._x, self._kwargs = request, x, kwargs
         self._executor = request.backend._delegate(request) or Plans(request, x)
-        self._shortcut: Callable[[Any, Sequence[Any]], Any] | None = None
+        self._shortcut: Shortcut | None = None
 
     def __call__(self, x: Any, /, *args: Any, kwargs: Mapping[str, Any] | None = None) -> Any:
         try:
-            if self._shortcut and kwargs is None and (result := self._shortcut(x, args)) is not _MISS:
+            if self._shortcut and kwargs is None and (result := self._shortcut(x, args)) is not MISS:
                 return result
             if (leaf := stand_in((x, args, kwargs))) is not None:
                 return leaf.__anydiff_call__(self, (x, *args), {"kwargs": kwargs})
@@ -141,7 +137,7 @@ class Plans:
         self._function: Traced | Evaluated | None = None
         self._lock = threading.Lock()
         self._warned = request.quiet
-        self.shortcut: Callable[[Any, Sequence[Any]], Any] | None = None
+        self.shortcut: Shortcut | None = None
         self.obstacle: str | None = None
         """Why the last new signature could not be compiled."""
         self.compiled = False
@@ -255,57 +251,4 @@ class Plans:
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
         self.compiled = plan.compiled
-        self.shortcut = None if call[2] else _shortcut(plan, template, arrays, (call[0], *call[1]))
-
-
-def _shortcut(plan: Plan, template: Template, arrays: Arrays, values: tuple[Any, ...]) -> Any:
-    """`(x, args) -> result` that only compares a call with this one, if its leaves are simple enough."""
-    try:
-        leaves, structure = tree.flatten(values)
-    except ValueError:
-        return None
-    if any(type(leaf) not in _STATIC for leaf in template.statics()):
-        return None  # Such as a list, which must reach `f` as the very object that was passed.
-    types = list(map(type, leaves))
-    places = [i for i, cls in enumerate(types) if cls not in _STATIC]
-    if len(places) != len(arrays):
-        return None
-    floats = {i for i, a in zip(places, arrays, strict=True) if types[i] is float and type(a) is np.float64}
-    if any(leaves[i] is not a and i not in floats for i, a in zip(places, arrays, strict=True)):
-        return None
-    readers = [_STATIC.get(type(leaf)) or fingerprinter(leaf) for leaf in leaves]
-    prints = list(map(builtin.call, readers, leaves))
-    entry, flatten, call = plan.entry(template), tree.flatten, builtin.call
-    if floats or len(places) < len(leaves):
-        on_arrays = entry
-
-        def entry(leaves: Arrays, /) -> Any:
-            return on_arrays([np.float64(leaves[i]) if i in floats else leaves[i] for i in places])
-
-    kind, read, expected, other_kind, read_other = types[0], readers[0], prints[0], types[-1], readers[-1]
-
-    def single(x: Any, args: Sequence[Any]) -> Any:
-        if args or type(x) is not kind or ((found := read(x)) is not expected and found != expected):
-            return _MISS
-        return entry((x,))
-
-    def several(x: Any, args: Sequence[Any]) -> Any:
-        leaves = (x, *args)
-        if [*map(type, leaves)] != types or [*map(call, readers, leaves)] != prints:
-            return _MISS
-        return entry(leaves)
-
-    def pair(x: Any, args: Sequence[Any]) -> Any:
-        if len(args) != 1 or type(x) is not kind or type(other := args[0]) is not other_kind:
-            return _MISS
-        if [read(x), read_other(other)] != prints:
-            return _MISS
-        return entry((x, other))
-
-    def nested(x: Any, args: Sequence[Any]) -> Any:
-        leaves, found = flatten((x, *args))
-        if found != structure or [*map(type, leaves)] != types or [*map(call, readers, leaves)] != prints:
-            return _MISS
-        return entry(leaves)
-
-    return nested if structure and any(structure[3]) else {1: single, 2: pair}.get(len(values), several)
+        self.shortcut = None if call[2] else shortcut_for(plan, template, arrays, (call[0], *call[1]))

@@ -40,7 +40,8 @@ def _asks(code: types.CodeType) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _writes(code: types.CodeType) -> bool:
     """Whether it has an augmented or an item assignment. Counting, as in `calls[0] += 1`, is none."""
-    counting, previous = False, None
+    counting = False
+    previous: Any = None
     for step in dis.get_instructions(code):
         if step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             counting = step.argrepr == "+=" and type(previous) is int and previous == 1

@@ -157,12 +157,17 @@ def is_frozen(value: Any) -> bool:
     # A compiled or decorated function is as fixed as the one inside it.
     if callable(value) and hasattr(value, "__wrapped__"):
         return is_frozen(value.__wrapped__)
-    writable = hasattr(value, "__dict__") and type(value).__setattr__ is object.__setattr__
-    return not writable and _has_own_hash(type(value)) and _hash(value) is not None and not _is_array(value)
+    writable = hasattr(value, "__dict__") and not _overrides(type(value), "__setattr__")
+    return (
+        not writable
+        and _overrides(type(value), "__hash__")
+        and _hash(value) is not None
+        and not _is_array(value)
+    )
 
 
-def _has_own_hash(cls: Any) -> bool:
-    return cls.__hash__ is not object.__hash__
+def _overrides(cls: type, name: str) -> bool:
+    return getattr(cls, name) is not getattr(object, name)
 
 
 def _is_array(value: Any) -> bool:
