@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
+from jax._src import config, core
 from jaxlib import xla_client
 
 from anydiff.extend import Arrays, Flat
@@ -45,6 +45,8 @@ class OnNumPy:
             return self._jitted(*arrays)
         if executable := self.ready.get(jax.enable_x64.value):
             return executable(*arrays)
+        if config.disable_jit.value:
+            return self._jitted(*arrays)
         executable = _compile(self._jitted, arrays)
         results = executable(*arrays)
         self.ready[jax.enable_x64.value] = getattr(executable, "_call", None) or executable  # Its C++ entry.

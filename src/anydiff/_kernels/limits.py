@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from anydiff._framework import Spec
 from anydiff.errors import TooLargeError
@@ -18,8 +17,8 @@ def _memory() -> int:
     sizes = []
     with contextlib.suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with contextlib.suppress(ValueError, OSError):
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as limit:
+        sizes.append(int(limit.read()))
     return min(sizes, default=64 * 2**30)
 
 
