@@ -13,6 +13,9 @@ from jaxlib import xla_client
 
 from anydiff.extend import Arrays, Flat
 
+_LARGE = 500_000
+"""Past this many entries the hand-over costs nothing beside the work, and a second pool of threads would."""
+
 at_top = core.trace_ctx.is_top_level
 _swap, _set = jax.enable_x64.swap_local, jax.enable_x64.set_local
 
@@ -70,6 +73,8 @@ def in_float64(executable: Callable[..., Any], otherwise: Flat) -> Flat:
 
 
 def _compile(jitted: Any, arrays: Any) -> Callable[..., Any]:
+    if sum(map(np.size, arrays)) > _LARGE:
+        return jitted  # type: ignore[no-any-return]
     traced = jitted.trace(*arrays)
     try:
         with jax.default_device(own_device()):

@@ -8,7 +8,7 @@ import torch
 
 from anydiff.extend import Array, Arrays, Rule, errors, received
 from anydiff_torch._framework import TORCH
-from anydiff_torch._graph import in_forward_mode, state, transforming
+from anydiff_torch._graph import in_forward_mode, is_wrapped, state, transforming
 
 
 def _evaluate(rule: Rule, active: tuple[int, ...], xs: Arrays) -> tuple[Array, ...]:
@@ -98,10 +98,15 @@ class AnydiffRuleInFunc(torch.autograd.Function):
         return tuple(ys), (0,) * len(ys)
 
 
+_apply: Any = super(torch.autograd.Function, AnydiffRule).apply  # type: ignore[misc]
+
+
 def bind(rule: Rule, xs: Arrays) -> Arrays:
     active = tuple([i for i, x in enumerate(xs) if x.requires_grad and not rule.is_linear])
     function: Any = AnydiffRuleInFunc if transforming() else AnydiffRule
-    ys: Arrays = function.apply(rule, active, *xs)
+    # `Function.apply` adds only what `torch.func` needs to the method of its base class.
+    plain = function is AnydiffRule and not any(map(is_wrapped, xs))
+    ys: Arrays = (_apply if plain else function.apply)(rule, active, *xs)
     return ys
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -67,6 +68,8 @@ def is_traced(a: Array) -> bool:
 
 def precision(specs: Iterable[Spec]) -> str:
     """The widest real dtype among `specs`."""
+    if type(specs) is list and len(specs) == 1 and specs[0].dtype in _WIDTH:
+        return specs[0].dtype
     reals = [_REAL.get(spec.dtype, spec.dtype) for spec in specs if spec.is_inexact]
     return max(reals, key=lambda dtype: _WIDTH.get(dtype, 0), default="float64")
 
@@ -104,9 +107,10 @@ def hand_over(a: Array, target: Framework, device: Any = None) -> Array:
         return a
     if source.mutable:
         return target.adopt(source.export(a), device)
-    if target is not NUMPY and source.spec(a).size >= _DLPACK_SIZE:
+    if target is not NUMPY and math.prod(a.shape) >= _DLPACK_SIZE:
         return target.adopt(a, device)
-    return target.adopt(source.export(a), device, copy=True)
+    exported = source.export(a)
+    return a if exported is None else target.adopt(exported, device, copy=True)
 
 
 def is_abstract(a: Array) -> bool:

@@ -59,6 +59,8 @@ class Template(NamedTuple):
 
     def key(self, arrays: Arrays) -> tuple[Any, ...]:
         """Equal for two calls that one compiled function can serve."""
+        if self.x.structure is None and self.seed is None and not self.structures:
+            return type(arrays[0]), fingerprinter(arrays[0])(arrays[0])
         groups = (self.x.leaves, self.seed.leaves if self.seed else (), *self.leaves)
         frozen = tuple([tuple(map(_freeze, group)) for group in groups])
         kinds = tuple([(type(a), fingerprinter(a)(a)) for a in arrays])

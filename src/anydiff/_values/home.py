@@ -55,8 +55,8 @@ def home_of(arrays: Arrays) -> Home:
     """The home that `arrays` set: that of the traced ones, else of any framework's, else NumPy's."""
     lead = arrays[0] if len(arrays) == 1 else leading(arrays)
     framework = framework_of(lead)
-    specs = [framework.spec(a) for a in arrays if framework_of(a) is framework]
-    if not any(spec.is_inexact for spec in specs):
+    specs = [spec for a in arrays if framework_of(a) is framework and (spec := framework.spec(a)).is_inexact]
+    if not specs:
         return Home(framework, framework.device(lead), framework.default_real())
     return Home(framework, framework.device(lead), precision(specs))
 
