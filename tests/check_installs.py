@@ -21,7 +21,7 @@ def main():
         sources = [
             next(work.glob("*.whl")).as_uri(),
             next(work.glob("*.tar.gz")).as_uri(),
-            f"git+{ROOT.as_uri()}",
+            f"git+file://localhost{ROOT.as_posix()}",
         ]
         for extra in ("", "jax", "torch", "autograd"):
             run(sys.executable, "-m", "venv", "--clear", "env")
