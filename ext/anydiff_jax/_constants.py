@@ -22,12 +22,16 @@ class _State(threading.local):
     copying = False
 
 
+_SMALL = 16
+"""An array of up to this many entries is cheaper to take in again than to remember."""
 _state = _State()
 _known: dict[tuple[int, Any, bool], tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
 
 
 def _canonicalize(a: np.ndarray) -> Any:
     dtype, copying = dtypes.canonicalize_dtype(a.dtype), _state.copying
+    if a.size <= _SMALL:
+        return literals.TypedNdArray(np.array(a, dtype, copy=copying or None))
     key = id(a), dtype, copying
     source, known = _known.get(key, (None, None))
     result = known() if source and known and source() is a else None

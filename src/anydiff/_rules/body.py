@@ -70,7 +70,7 @@ class Guard:
 def run_flat(function: Traced | Evaluated, call: Any, arrays: Arrays, count: int) -> tuple[Arrays, Any]:
     """Run `function` on `arrays`. Those that are traced, or else the first `count`, are its inputs."""
     moving = [i for i, a in enumerate(arrays) if is_traced(a) and spec_of(a).is_inexact]
-    if not moving or moving == list(range(len(moving))):
+    if not moving or moving[-1] == len(moving) - 1:
         count = len(moving) or (count if isinstance(function, Evaluated) else 0)
         return function.run(call, arrays[:count], arrays[count:])
     order = moving + [i for i in range(len(arrays)) if i not in moving]
