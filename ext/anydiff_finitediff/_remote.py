@@ -87,7 +87,8 @@ def _on_cluster(client: Any, payload: bytes) -> Any:
 
 
 def _assemble(*parts: bytes) -> Any:
-    return pickle.loads(b"".join(parts))
+    """It stays packed, so that Dask hands the bytes on to another worker and never pickles the constants again."""
+    return functools.partial(_call_packed, uuid.uuid4().hex, b"".join(parts))
 
 
 class _Parcel:

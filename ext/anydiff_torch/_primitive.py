@@ -98,7 +98,7 @@ class AnydiffRuleInFunc(torch.autograd.Function):
         return tuple(ys), (0,) * len(ys)
 
 
-_apply: Any = super(torch.autograd.Function, AnydiffRule).apply  # type: ignore[misc]
+_apply: Any = super(torch.autograd.Function, AnydiffRule).apply
 
 
 def bind(rule: Rule, xs: Arrays) -> Arrays:

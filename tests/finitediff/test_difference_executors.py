@@ -85,8 +85,7 @@ def test_constants_travel_once(kind, request, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     constant = functions.Tracked(tmp_path, 1_500_000)
     np.testing.assert_allclose(ad.gradient(functions.with_constant, backend, X, constant), np.cos(X))
-    # Dask's first worker packs them once more, for the second.
-    assert constant.count("packed") <= (2 if kind == "dask" else 1)
+    assert constant.count("packed") == 1
     assert 1 <= constant.count("unpacked") <= 2
     assert not list(tmp_path.glob("anydiff-*"))
 

@@ -69,7 +69,7 @@ def is_traced(a: Array) -> bool:
 def precision(specs: Iterable[Spec]) -> str:
     """The widest real dtype among `specs`."""
     if type(specs) is list and len(specs) == 1 and specs[0].dtype in _WIDTH:
-        return specs[0].dtype
+        return str(specs[0].dtype)
     reals = [_REAL.get(spec.dtype, spec.dtype) for spec in specs if spec.is_inexact]
     return max(reals, key=lambda dtype: _WIDTH.get(dtype, 0), default="float64")
 
