@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
+from anydiff_torch._graph import tensors_in
 from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
 
@@ -61,14 +62,6 @@ def read(a: Array) -> Array:
         return (a.float() if a.dtype is torch.bfloat16 else a).numpy(force=True)
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _tensors(item)
-
-
 def _memory_of(t: Tensor) -> StorageWeakRef | None:
     try:
         return StorageWeakRef(t.untyped_storage())
@@ -101,7 +94,7 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if name in FLOOR_DIVISIONS and self._precision is not None and any(map(is_traced, _tensors(args))):
+        if name in FLOOR_DIVISIONS and self._precision is not None and any(map(is_traced, tensors_in(args))):
             raise NeedsMixing
         if name == "__array_wrap__":  # A NumPy function took a constant tensor, and would now warn about it.
             raise RuntimeError("A tensor was given to NumPy's __array_wrap__.")
@@ -138,7 +131,7 @@ class _Watcher(TorchFunctionMode):
             if isinstance(args[1], Tensor) and is_traced(args[1]) and self._depends(args[1]):
                 self._note_memory(args[0])
         elif torch.is_grad_enabled() and name not in ("__get__", "__set__", "numel", "size", "detach"):
-            for t in _tensors(args):
+            for t in tensors_in(args):
                 if (
                     isinstance(t, Parameter)
                     and (memory := _memory_of(t)) is not None
@@ -181,7 +174,7 @@ class _Watcher(TorchFunctionMode):
         if name.endswith("_like") or name.startswith("new_") or f"{name.title()}Backward" in _STEPS:
             return
         sources = args[:1] if name in ("to", "type_as", "view_as", "expand_as", "reshape_as") else args
-        if any(map(self._depends, _tensors(sources))):
+        if any(map(self._depends, tensors_in(sources))):
             self._followed[id(out)] = weakref.ref(out)
 
     def _depends(self, t: Tensor) -> bool:

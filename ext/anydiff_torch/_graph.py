@@ -39,6 +39,15 @@ def is_transformed(a: Any) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(a).tangent is not None
 
 
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """The tensors among the arguments or results of a torch function."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)
+
+
 def nodes(tensors: Iterable[Any], starts: Iterable[Any] = ()) -> Iterator[Any]:
     """Each node of the graph that leads from `starts`, or from the leaves, to `tensors`."""
     seen = {None, *(t.grad_fn for t in starts)}

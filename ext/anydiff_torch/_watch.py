@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Arrays
-from anydiff_torch._graph import is_transformed, state
+from anydiff_torch._graph import is_transformed, state, tensors_in
 
 _HARMLESS = frozenset(
     (
@@ -25,14 +24,6 @@ _HARMLESS = frozenset(
         "stride",
     )
 )
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _tensors(item)
 
 
 class Watch(TorchFunctionMode):
@@ -66,11 +57,11 @@ class Watch(TorchFunctionMode):
         )
         if not getter and name not in _HARMLESS:
             with torch._C.DisableTorchFunction():
-                for t in _tensors((args, list(kwargs.values())) if kwargs else args):
+                for t in tensors_in((args, list(kwargs.values())) if kwargs else args):
                     self.see(t)
         result = func(*args, **(kwargs or {}))
         if not getter and not (args and result is args[0]):
-            self._made.update(map(id, _tensors(result)))
+            self._made.update(map(id, tensors_in(result)))
         return result
 
     def see(self, t: torch.Tensor) -> None:
