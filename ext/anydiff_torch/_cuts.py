@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,11 @@ def on_purpose(t: Tensor) -> Tensor:
     """`t`, cut from the graph in a way that the watcher does not follow."""
     with torch._C.DisableTorchFunction():
         return t.detach()
+
+
+def settle(error: Exception) -> None:
+    """Tell the core not to try `f` again through the NumPy front end."""
+    vars(error)["_anydiff_settled"] = True
 
 
 def is_traced(t: Tensor) -> bool:
@@ -142,7 +146,7 @@ class _Watcher(TorchFunctionMode):
                         + str(Escapes.locate("the call")),
                         "Pass the module itself as x, or call it with `torch.func.functional_call`.",
                     )
-                    vars(error)["_anydiff_settled"] = True
+                    settle(error)
                     raise error
 
     def _exit(self, name: str, t: Tensor, kwargs: dict[str, Any]) -> Tensor:
@@ -207,17 +211,3 @@ def watched(invoke: Invoke, escapes: Escapes | None, mixing: bool) -> Invoke:
             return invoke(xs, constants)
 
     return run
-
-
-def rewinder(xs: Arrays) -> Callable[[], None]:
-    """A function that sets torch's generators, on the CPU and the devices of `xs`, back to where they are."""
-    cpu = torch.get_rng_state()
-    devices = {x.device for x in xs if x.device.type not in ("cpu", "meta")}
-    states = {device: torch.get_device_module(device).get_rng_state(device) for device in devices}
-
-    def rewind() -> None:
-        torch.set_rng_state(cpu)
-        for device, state in states.items():
-            torch.get_device_module(device).set_rng_state(state, device)
-
-    return rewind

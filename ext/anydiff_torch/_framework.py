@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
-from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Invoke, Rule, Runner, Spec, errors
+from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec, errors
 from anydiff_torch import _modules, _transforms
 from anydiff_torch._backend import Torch
 from anydiff_torch._cuts import on_purpose
@@ -22,11 +22,12 @@ from anydiff_torch._graph import (
     in_forward_mode,
     is_transformed,
     is_wrapped,
+    rewinder,
     state,
     transforming,
 )
 from anydiff_torch._namespace import namespace_for
-from anydiff_torch._runner import make_runner
+from anydiff_torch._runner import TorchRunner
 from anydiff_torch._watch import Watch
 
 _NO_SCOPE = Framework().scope(False)
@@ -73,6 +74,11 @@ class TorchFramework(Framework):
             raise errors.UnsupportedInputError(
                 "A bfloat16 tensor cannot leave torch, since NumPy has no such type.",
                 "Use the backend Torch(), or convert the tensor with `.float()`.",
+            )
+        if a.layout is not torch.strided:
+            raise errors.UnsupportedInputError(
+                "A sparse tensor cannot leave torch.",
+                "Use the backend Torch(), convert it with `.to_dense()`, or let `<f>` close over it.",
             )
         with _unseen():
             for watch in state.watches:
@@ -177,30 +183,10 @@ class TorchFramework(Framework):
         return temporarily_clear_interpreter_stack() if transforming() else _NO_SCOPE
 
     def runner(self, check_cuts: bool) -> Runner:
-        runner, is_first = make_runner(check_cuts), check_cuts
-
-        def run(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-            nonlocal is_first
-            if is_first:
-                is_first, state.first_runs = False, state.first_runs + 1
-            if constants:  # A tensor made in inference mode cannot be put on a tape.
-                constants = [
-                    c.clone() if type(c) is torch.Tensor and c.is_inference() else c for c in constants
-                ]
-            return runner(invoke, xs, constants)
-
-        return run
+        return TorchRunner(check_cuts)
 
     def replay(self) -> Callable[[], None]:
-        cpu = torch.get_rng_state()
-        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-
-        def rewind() -> None:
-            torch.set_rng_state(cpu)
-            if gpus:
-                torch.cuda.set_rng_state_all(gpus)
-
-        return rewind
+        return rewinder()
 
     def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
         if not torch.compiler.is_dynamo_compiling() and not _frame_hook():
@@ -216,6 +202,8 @@ class TorchFramework(Framework):
         return "modified by an inplace operation" in str(error)
 
     def remedy(self, error: Exception) -> Callable[[], AbstractContextManager[Any]] | None:
+        if self.overwrote(error):
+            return _saving_copies
         return SpeltOut if "_scaled_dot_product" in str(error) else None
 
     def lacks_mode(self, error: Exception) -> bool:
@@ -230,6 +218,13 @@ class _NoGrad:
 
     def __exit__(self, *exception: object) -> None:
         torch._C._set_grad_enabled(True)
+
+
+def _saving_copies() -> AbstractContextManager[Any]:
+    """The tape keeps copies of what its pullback needs, so `f` may write to any array. `torch.func` forbids it."""
+    if transforming() or in_forward_mode():
+        return _NO_SCOPE
+    return torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t)
 
 
 def _unwrapped(a: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -37,6 +37,22 @@ def is_transformed(a: Any) -> bool:
     if is_wrapped(a) and transforming() and not _is_dead(a):
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(a).tangent is not None
+
+
+def rewinder() -> Callable[[], None]:
+    """A function that sets torch's random generators back to where they are now."""
+    cpu, kind = torch.get_rng_state(), torch.accelerator.current_accelerator(check_available=True)
+    module: Any = kind and torch.get_device_module(kind)
+    # Asking a GPU for its state would start it.
+    started = module and getattr(module, "is_initialized", lambda: True)()
+    states = [module.get_rng_state(i) for i in range(module.device_count())] if started else []
+
+    def rewind() -> None:
+        torch.set_rng_state(cpu)
+        for index, saved in enumerate(states):
+            module.set_rng_state(saved, index)
+
+    return rewind
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anydiff_torch._functions import Functions, Linalg
+from anydiff_torch._functions import Functions
+from anydiff_torch._linalg import Linalg
 from anydiff_torch._operands import Operands
 
 _ALIASES = {
@@ -151,7 +152,9 @@ def _namespace(dtype: torch.dtype, device: torch.device) -> ModuleType:
     functions = Functions(operands)
     namespace = _Namespace("anydiff_torch.namespace", operands, functions, compat)
     vars(namespace).update(
-        linalg=_Namespace("anydiff_torch.namespace.linalg", operands, Linalg(functions), compat.linalg),
+        linalg=_Namespace(
+            "anydiff_torch.namespace.linalg", operands, Linalg(functions, operands), compat.linalg
+        ),
         fft=_Namespace("anydiff_torch.namespace.fft", operands, None, compat.fft),
     )
     return namespace

@@ -6,17 +6,19 @@ from typing import Any
 
 import torch
 
-from anydiff.extend import Array, Arrays, Rule, errors, received
+from anydiff.extend import Array, Arrays, Rule, Spec, errors, received
 from anydiff_torch._framework import TORCH
 from anydiff_torch._graph import in_forward_mode, is_wrapped, state, transforming
+
+
+def _zeros(spec: Spec, device: torch.device) -> Array:
+    return torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype), device=device)
 
 
 def _evaluate(rule: Rule, active: tuple[int, ...], xs: Arrays) -> tuple[Array, ...]:
     device = xs[0].device
     if state.transposing and rule.is_linear:
-        return tuple(
-            [torch.zeros(s.shape, dtype=getattr(torch, s.dtype), device=device) for s in rule.outputs()]
-        )
+        return tuple([_zeros(spec, device) for spec in rule.outputs()])
     return tuple(received(rule.evaluate(xs, active), TORCH, device))
 
 
@@ -53,13 +55,10 @@ def _backward(ctx: Any, *dys: Array) -> tuple[Array, ...]:
 def _jvp(ctx: Any, _rule: None, _active: None, *dxs: Array) -> tuple[Array, ...]:
     saved, count = ctx.saved_tensors, ctx.count
     dys = ctx.rule.pushforward(TORCH, saved[:count], saved[count:], dxs)
-    zeros = [
-        torch.zeros(s.shape, dtype=getattr(torch, s.dtype), device=saved[0].device)
-        if dy is None and s.is_inexact
-        else dy
-        for dy, s in zip(dys, ctx.rule.outputs(), strict=True)
-    ]
-    return tuple(zeros)
+    pairs = zip(dys, ctx.rule.outputs(), strict=True)
+    return tuple(
+        [_zeros(spec, saved[0].device) if dy is None and spec.is_inexact else dy for dy, spec in pairs]
+    )
 
 
 class AnydiffRule(torch.autograd.Function):

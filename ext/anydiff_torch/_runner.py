@@ -8,22 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anydiff.extend import Array, Arrays, Escapes, Invoke, Runner, errors
-from anydiff_torch._cuts import DETACHED, NeedsMixing, is_traced, read, rewinder, watched
+from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
+from anydiff_torch._cuts import DETACHED, NeedsMixing, is_traced, read, settle, watched
+from anydiff_torch._graph import rewinder, state
 from anydiff_torch._mixing import mixed, needs_mixing
 
 _SMALL = 4096
 """Constants of up to this many elements are always copied: it costs about as much as watching them."""
 
 
-class _TorchRunner:
+class TorchRunner:
     def __init__(self, check_cuts: bool) -> None:
-        self._check_cuts = check_cuts
+        self._check_cuts = self._is_first = check_cuts
         self._learned = False
         self._mixing = False
         self._writes = False
 
     def __call__(self, invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        if self._is_first:
+            self._is_first, state.first_runs = False, state.first_runs + 1
+        if constants:  # A tensor made in inference mode cannot be put on a tape.
+            constants = [c.clone() if type(c) is Tensor and c.is_inference() else c for c in constants]
         mixing = self._mixing
         try:
             if not self._learned:
@@ -80,10 +85,10 @@ class _TorchRunner:
         traced = any(map(is_traced, xs))
         if self._check_cuts and traced:
             try:
-                result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder(xs))
+                result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder())
             except errors.UntraceableError as error:
                 if DETACHED in error.args[0]:  # No other way of running the function can mend this cut.
-                    vars(error)["_anydiff_settled"] = True
+                    settle(error)
                 raise
         else:
             result = watch(None, xs)
@@ -112,7 +117,3 @@ def _differs(copy: Array, original: Array) -> bool:
 
 def _shift(x: Tensor, step: Array) -> Tensor:
     return x + torch.as_tensor(step, dtype=x.dtype, device=x.device)
-
-
-def make_runner(check_cuts: bool) -> Runner:
-    return _TorchRunner(check_cuts)
