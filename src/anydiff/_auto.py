@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
-from anydiff._framework import NUMPY, Arrays, Framework
+from anydiff._framework import NUMPY, Arrays
 from anydiff._operators import pushforward, request_for, serve
 from anydiff._prepare import Plans
 from anydiff._registry import available_backends, backend, framework_for, loaded_frameworks
@@ -60,10 +60,7 @@ class Auto(Backend):
 
 def _candidates(values: Any) -> list[Backend]:
     """The exact backends: that of the arrays first, then those already imported, which cost nothing to try."""
-    try:
-        home: Framework = framework_of(leading([leaf for leaf in tree.flatten(values)[0] if owner(leaf)]))
-    except ValueError:
-        home = NUMPY
+    home = framework_of(leading([leaf for leaf in tree.parts(values)[0] if owner(leaf)]))
     loaded = [type(framework.host()) for framework in loaded_frameworks()]
     own = None if home is NUMPY else type(home.host())
     exact = [b for b in available_backends() if b.exact and type(b)._delegate is Backend._delegate]

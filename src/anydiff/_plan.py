@@ -29,6 +29,7 @@ from anydiff._values.arrays import (
 from anydiff._values.call import Template
 from anydiff._values.coordinates import Coordinates
 from anydiff._values.home import at_home, home_of, host_of
+from anydiff.errors import UntraceableError
 
 
 class Plan:
@@ -142,8 +143,8 @@ class Plan:
             return self._finish(self._compiled(*arrays))
         try:
             build, results = self._compute(template, arrays)
-        except shapes.UnknownShapeError:
-            if any(map(is_abstract, arrays)):
+        except UntraceableError as error:
+            if not shapes.would_mend(error) or any(map(is_abstract, arrays)):
                 raise
             with shapes.recording(), self.target.eagerly():
                 build, results = self._compute(template, arrays)

@@ -196,19 +196,17 @@ class Plans:
             try:
                 with shapes.recording(fresh=True) as wrapped:
                     result = plan.run(template, arrays)
-            except shapes.UnknownShapeError:
-                if found is not None:
-                    raise
-                plain = request.read(*call)
-                with shapes.recording() as found, plan.target.eagerly():
-                    self._plan(*plain).run(*plain)
             except Exception as error:
-                # A compiler may be the first to find that an operation has no forward mode.
-                if getattr(request.backend, "mode", None) != "auto" or not plan.target.lacks_mode(error):
+                if found is None and shapes.would_mend(error):
+                    plain = request.read(*call)
+                    with shapes.recording() as found, plan.target.eagerly():
+                        self._plan(*plain).run(*plain)
+                elif getattr(request.backend, "mode", None) == "auto" and plan.target.lacks_mode(error):
+                    # A compiler may be the first to find that an operation has no forward mode.
+                    reverse = dataclasses.replace(request.backend, **{"mode": "reverse"})
+                    request = dataclasses.replace(request, backend=reverse)
+                else:
                     raise
-                request = dataclasses.replace(
-                    request, backend=dataclasses.replace(request.backend, **{"mode": "reverse"})
-                )
             else:
                 has_floats = any(type(a) in (float, complex) for a in arrays)
                 if shapes.LATE in wrapped or (has_floats and asks_for_types(request.f)):

@@ -1,6 +1,7 @@
 import pickle
 import time
 import traceback
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -154,3 +155,28 @@ def test_auto_finds_torch_for_a_float32_layer():
     np.testing.assert_allclose(
         ad.gradient(lambda x: layer(x), ad.Auto(), X), layer.weight.detach()[0], rtol=1e-6
     )
+
+
+@over([ad.Jax(), ad.Autograd(), ad.FiniteDiff()])
+def test_a_sparse_tensor_works_on_torch_and_is_refused_elsewhere(backend):
+    x, matrix = torch.ones(2), torch.tensor([[1.0, 0.0], [2.0, 3.0]]).to_sparse()
+
+    def f(x, matrix):
+        return (matrix @ x).sum()
+
+    close(ad.gradient(f, ad.Torch(), x, matrix), [3.0, 3.0])
+    with pytest.raises(ad.UnsupportedInputError, match="to_dense"):
+        ad.gradient(f, backend, x, matrix)
+    with pytest.raises(ad.UnsupportedInputError, match="to_dense"):
+        ad.gradient(lambda x: x.sum(), backend, matrix)
+
+
+@over([ad.Jax(), ad.Autograd()])
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_tracer_does_not_leave_in_an_opaque_aux(backend, prepared):
+    def f(x):
+        return x.sum(), {"log": types.SimpleNamespace(parts=[2 * x])}
+
+    with pytest.raises(ad.UnsupportedOutputError, match="SimpleNamespace") as caught:
+        call(prepared, ad.gradient, f, backend, np.ones(2), has_aux=True)
+    assert caught.value.path == ("log",)

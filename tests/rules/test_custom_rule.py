@@ -213,3 +213,26 @@ def test_a_complex_rule_follows_the_convention(backend):
     z, dz = 0.5 + 0.8j, 0.3 - 2j
     close(ad.pushforward(square, backend, z, dz), 2 * z * dz)
     close(ad.pullback(square, backend, z, dz), np.conj(2 * z) * dz)
+
+
+def times_exp(x, factor):
+    """It overwrites the exponential, which the pullback of `exp` reads."""
+    result = ad.namespace(x).exp(x)
+    result *= factor
+    return result
+
+
+@over(IN_EACH_MODE)
+def test_a_rule_may_write_in_place_at_second_order(backend):
+    exp, x = ad.custom_rule(np.exp), np.array([1.0, 2.0])
+    exp.def_pullback(lambda x, y, dy: times_exp(x, dy))
+    close(ad.hessian(lambda x: exp(x).sum(), backend, x), np.diag(np.exp(x)))
+
+
+@over(EXACT)
+@over(EXACT, "inner")
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_wrapped_function_may_write_in_place(backend, inner, prepared):
+    g, x = ad.DifferentiateWith(lambda x: times_exp(x, x).sum(), inner), np.array([1.0, 2.0])
+    close(call(prepared, ad.gradient, g, backend, x), (1 + x) * np.exp(x))
+    close(call(prepared, ad.hessian, g, backend, x), np.diag((2 + x) * np.exp(x)))

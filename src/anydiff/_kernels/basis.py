@@ -26,11 +26,8 @@ def batches(
     """
     framework = framework_of(like)
     xp, device = framework.namespace(like), framework.device(like)
-    sizes = [dimension([spec]) for spec in specs]
-    total = sum(sizes)
-    offsets = [0]
-    for size in sizes:
-        offsets.append(offsets[-1] + size)
+    offsets = [0, *itertools.accumulate(dimension([spec]) for spec in specs)]
+    total = offsets[-1]
     step = max(1, CHUNK // max(total, width, 1))
     edges = offsets if by_leaf and len(specs) <= _FEW_LEAVES else [0, total]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from anydiff._function import isolated, refuse_live
 from anydiff._kernels.linear import Linear, linearize, nested, push
 from anydiff._registry import framework_for
 from anydiff._rules import shapes
-from anydiff._rules.body import Guard
+from anydiff._rules.guard import Guard
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, scatter
 from anydiff._values.arrays import (
     cast,
@@ -36,19 +35,23 @@ from anydiff.errors import UntraceableError
 
 @dataclasses.dataclass(frozen=True)
 class _Restricted:
-    """`f` as a `Paired` function of some of its inputs, carrying its integer outputs."""
+    """`f` as a `Paired` function of some of its inputs. Its integer outputs are set aside."""
 
     f: Flat
     xs: Arrays
     active: Indices
+    integers: list[Array] = dataclasses.field(default_factory=list)
+    """Those of its first run."""
 
     def __call__(self, moving: Arrays) -> tuple[Arrays, Arrays]:
         xs = list(self.xs)
         for index, x in zip(self.active, moving, strict=True):
             xs[index] = x
         ys = self.f(xs)
-        count = sum([framework_of(y).spec(y).is_inexact for y in ys])
-        return ys[:count], ys[count:]
+        count = sum([spec_of(y).is_inexact for y in ys])
+        if not self.integers:
+            self.integers.extend(ys[count:])
+        return ys[:count], ()
 
 
 class BackendRule(Primal):
@@ -97,24 +100,16 @@ class BackendRule(Primal):
             self.remember(xs, active)
             self._values = self._f(own)
             return self._values
-        integers: list[Array] = []
-        ys, linear = self._linearize(own, active, integers)
+        f = _Restricted(self._f, own, active)
+        ys, _, linear = linearize(self._backend, f, [own[i] for i in active])
         self.remember(xs, active, linear)
         self._values = ys
-        return [*ys, *integers]
-
-    def _linearize(
-        self, xs: Arrays, active: Indices, integers: list[Array], pull_once: bool = False
-    ) -> tuple[Arrays, Linear]:
-        f: Any = _Restricted(self._f, xs, active)
-        if self._backend.exact:
-            f = _setting_aside(f, integers)
-        ys, _, linear = linearize(self._backend, f, [xs[i] for i in active], pull_once=pull_once)
-        return ys, linear
+        return [*ys, *f.integers]
 
     def linear(self, point: Arrays, active: Indices, pull_once: bool = False) -> Linear:
         xs = self._own(point)
-        ys, linear = self._linearize(xs, active, [], pull_once)
+        f = _Restricted(self._f, xs, active)
+        ys, _, linear = linearize(self._backend, f, [xs[i] for i in active], pull_once=pull_once)
         if not self.checks_repeats:
             return linear
         if (recorded := self._recorded(point)) is not None:
@@ -137,6 +132,17 @@ class BackendRule(Primal):
         )
 
     def _sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
+        try:
+            return self._by_tape(derivative, point, seeds, count)
+        except Exception as error:
+            if (remedy := self.framework.remedy(error)) is None:
+                raise
+        if self._memo:
+            self.remember(*self._memo[:2])  # Its tape is the one that failed.
+        with remedy():
+            return self._by_tape(derivative, point, seeds, count)
+
+    def _by_tape(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
         if self._memo is None and count is None and derivative.mode == "reverse":
             covered, linear = derivative.active, self.linear(point, derivative.active, pull_once=True)
         else:
@@ -238,16 +244,6 @@ def _released(a: Array) -> Array:
     return framework.copy(framework.concrete(a))
 
 
-def _setting_aside(f: _Restricted, integers: list[Array]) -> Callable[[Arrays], tuple[Arrays, Arrays]]:
-    def floats(xs: Arrays) -> tuple[Arrays, Arrays]:
-        ys, rest = f(xs)
-        if not integers:
-            integers.extend(rest)
-        return ys, ()
-
-    return floats
-
-
 @dataclasses.dataclass(frozen=True)
 class _Derived:
     """The pushforward or pullback of `f` by `inner`, as a flat function of the point and the seeds."""
@@ -271,16 +267,11 @@ class _Derived:
 
     def _derive(self, xs: Arrays, seeds: Arrays) -> Arrays:
         active = self.given if self.forward else self.wanted
-        f: Any = _Restricted(self.f, xs, active)
-        if self.inner.exact:
-            f = _setting_aside(f, [])
-        moving = [xs[i] for i in active]
+        f, moving = _Restricted(self.f, xs, active), [xs[i] for i in active]
         if self.forward:
             ys, _, dys = push(self.inner, f, moving, seeds)
             results, like = [dys[i] for i in self.wanted], [ys[i] for i in self.wanted]
         else:
             ys, _, linear = linearize(self.inner, f, moving, pull_once=True)
             results, like = list(linear.apply("reverse", scatter(seeds, self.given, len(ys)))), moving
-        return [
-            cast(a, framework_of(b).spec(b).dtype) for a, b in zip(dense(results, like), like, strict=True)
-        ]
+        return [cast(a, spec_of(b).dtype) for a, b in zip(dense(results, like), like, strict=True)]

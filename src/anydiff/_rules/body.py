@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from anydiff import _diagnosis as diagnosis
-from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
 from anydiff._function import Evaluated, Traced
 from anydiff._kernels.subject import adopt_outputs
-from anydiff._registry import loaded_frameworks
 from anydiff._rules import shapes
 from anydiff._values import tree
 from anydiff._values.arrays import at_precision, cast, framework_of, is_traced, owner, spec_of
@@ -22,49 +18,7 @@ from anydiff._values.call import Template
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout, read_output
 from anydiff._values.leaves import is_scalar_list
-from anydiff.errors import DifferentiationError, UnsupportedOutputError
-
-
-class Guard:
-    """Puts a wrapper's facts on an error that leaves it, and marks any exception as judged."""
-
-    x: Layout | None = None
-    host: Framework | None = None
-
-    def __init__(self, f: Callable[..., Any], title: Callable[[], str], backend: Backend | None) -> None:
-        self._f, self._title, self._backend = f, title, backend
-        self.known = shapes.current()[0] or {}
-        """The shapes on offer at the call, for the wrapped calls that its rules make later."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is None:
-            return
-        raw = (
-            isinstance(error, Exception)
-            and not isinstance(error, DifferentiationError)
-            and not diagnosis.is_final(error)
-        )
-        if raw and any(framework.blames_trace(error) for framework in loaded_frameworks()):  # type: ignore[arg-type]
-            self.mark(closure := diagnosis.closure(error))
-            raise closure from error
-        self.mark(error)
-
-    def _caller(self) -> str | None:
-        if self.host is None:
-            return None
-        try:
-            return str(self.host.host())
-        except NotImplementedError:
-            return self.host.name
-
-    def mark(self, error: BaseException) -> None:
-        if isinstance(error, DifferentiationError) and error._wrapper is None:
-            diagnosis.annotate(error, self._f, self._backend, self.x)
-            error._wrapper, error._caller = self._title(), self._caller()
-        diagnosis.settle(error)
+from anydiff.errors import UnsupportedOutputError
 
 
 def run_flat(function: Traced | Evaluated, call: Any, arrays: Arrays, count: int) -> tuple[Arrays, Any]:
@@ -225,11 +179,7 @@ class Body:
                 return self._learn(found[0])
         if self.fallback is not None:
             return self.expect(self.fallback)
-        raise shapes.UnknownShapeError(
-            "`<f>` is called under compilation, where the shape of its output must be known without running it.",
-            "Give the wrapper `output_like=`, an example of the output or a function from the arguments to one; "
-            "or use `anydiff.prepare`, which learns it at the real point.",
-        ) from cause
+        raise shapes.unknown() from cause
 
 
 def read_scalars(y: Any) -> tuple[Layout, list[Array]]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from anydiff._backend import Mode
 from anydiff._framework import NUMPY, Array, Arrays, Framework, Spec
 from anydiff._kernels import basis
-from anydiff._kernels.linear import Linear
+from anydiff._kernels.linear import OTHER, Linear
 from anydiff._values.arrays import add, cast, convert, framework_of, hand_over, leading, owner, zeros
 from anydiff._values.home import host_of
 
@@ -161,14 +161,8 @@ class Derivative(Rule):
     is_linear = True
 
     def __init__(self, primal: Primal, mode: Mode, given: Indices, wanted: Indices) -> None:
-        self.primal, self.mode, self.given, self.wanted, self.inline = (
-            primal,
-            mode,
-            given,
-            wanted,
-            primal.inline,
-        )
-        outputs = primal.outputs()
+        self.primal, self.mode, self.given, self.wanted = primal, mode, given, wanted
+        self.inline, outputs = primal.inline, primal.outputs()
         self._sources, self._targets = (
             (primal.inputs, outputs) if mode == "forward" else (outputs, primal.inputs)
         )
@@ -227,11 +221,9 @@ class Derivative(Rule):
         if of_point := tuple([i for i in wanted if i < self.size]):
             results[:] = self.primal.curvature(self, host).pullback(host, xs, ys, dys, of_point)
         if of_seeds := [i for i in wanted if i >= self.size]:
-            other: Mode = "reverse" if self.mode == "forward" else "forward"
             targets = tuple([self.given[i - self.size] for i in of_seeds])
-            for i, result in zip(
-                of_seeds, self._again(host, other, xs, dys, self.wanted, targets), strict=True
-            ):
+            found = self._again(host, OTHER[self.mode], xs, dys, self.wanted, targets)
+            for i, result in zip(of_seeds, found, strict=True):
                 results[i] = result
         return results
 

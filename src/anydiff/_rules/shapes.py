@@ -19,8 +19,20 @@ _KNOWN: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_
 _FOUND: contextvars.ContextVar[Shapes | None] = contextvars.ContextVar("anydiff_found_shapes", default=None)
 
 
-class UnknownShapeError(UntraceableError):
-    """A wrapped function was called on abstract values, and nothing tells the shape of its output."""
+def unknown() -> UntraceableError:
+    """The error for a wrapped function that is called on abstract values, when nothing tells its output."""
+    error = UntraceableError(
+        "`<f>` is called under compilation, where the shape of its output must be known without running it.",
+        "Give the wrapper `output_like=`, an example of the output or a function from the arguments to one; "
+        "or use `anydiff.prepare`, which learns it at the real point.",
+    )
+    vars(error)["_needs_shapes"] = True
+    return error
+
+
+def would_mend(error: Exception) -> bool:
+    """Whether `error` came from `unknown`."""
+    return hasattr(error, "_needs_shapes")
 
 
 @contextlib.contextmanager

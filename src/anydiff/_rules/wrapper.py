@@ -15,7 +15,8 @@ from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Framework, Spec
 from anydiff._registry import loaded_frameworks, shielded
 from anydiff._rules import shapes
-from anydiff._rules.body import Body, Guard
+from anydiff._rules.body import Body
+from anydiff._rules.guard import Guard
 from anydiff._rules.rule import Rule, apply
 from anydiff._rules.snapshots import arguments_of_now, with_closure_of_now
 from anydiff._usage import USAGE

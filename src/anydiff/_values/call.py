@@ -124,7 +124,7 @@ def stand_in(values: Any) -> Any:
     """A leaf that stands in for an array, as the NumPy front end's do, and wants to make the call itself."""
     if "anydiff._numpy" not in sys.modules:
         return None
-    return next((leaf for leaf in _parts(values)[0] if hasattr(type(leaf), "__anydiff_call__")), None)
+    return next((leaf for leaf in tree.parts(values)[0] if hasattr(type(leaf), "__anydiff_call__")), None)
 
 
 def _constant(leaf: Any, floats: bool) -> Array | None:
@@ -152,7 +152,7 @@ def is_frozen(value: Any) -> bool:
         return True
     if isinstance(value, functools.partial):
         return is_frozen((value.func, value.args, value.keywords))
-    leaves, structure = _parts(value)
+    leaves, structure = tree.parts(value)
     if structure is not None:
         is_model = getattr(getattr(value, "__dataclass_params__", None), "frozen", True) is False
         return not is_model and all(map(is_frozen, leaves))
@@ -176,13 +176,6 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "__array__")
 
 
-def _parts(value: Any) -> tuple[list[Any], tree.Structure]:
-    try:
-        return tree.flatten(value)
-    except ValueError:
-        return [value], None
-
-
 def _hash(value: Any) -> int | None:
     try:
         return hash(value)
@@ -193,7 +186,7 @@ def _hash(value: Any) -> int | None:
 def _freeze(value: Any) -> Any:
     if value is None:
         return None
-    leaves, structure = _parts(value)
+    leaves, structure = tree.parts(value)
     if structure is not None:
         return structure, tuple(map(_freeze, leaves))
     if isinstance(value, slice):

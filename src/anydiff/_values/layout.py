@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -205,9 +206,36 @@ def flatten_around_arrays(value: Any, *, floats: bool = False) -> tuple[list[Any
 
 def read_aux(aux: Any, tracer: Framework | None) -> tuple[Layout, list[Array]]:
     """Read what `f` returns beside `y`. Floats that `tracer` traces count as active: it must unwrap them."""
+    _refuse_hidden_tracers(aux, tracer)
     leaves, structure = flatten_around_arrays(aux)
     arrays = {i: a for i, leaf in enumerate(leaves) if (a := as_constant(leaf)) is not None}
     traced = {
         i: a for i, a in arrays.items() if owner(a) is tracer and is_traced(a) and spec_of(a).is_inexact
     }
     return take_out(structure, leaves, traced, {i: a for i, a in arrays.items() if i not in traced})
+
+
+def _refuse_hidden_tracers(aux: Any, tracer: Framework | None) -> None:
+    leaves, structure = tree.parts(aux)
+    for slot, leaf in enumerate(leaves):
+        if not owner(leaf) and any(owner(a) is tracer and _is_tracer(a) for a in _attributes(leaf)):
+            path = tree.paths(structure)[slot]
+            raise UnsupportedOutputError(
+                f"{locate('aux', path)} is {a_type(leaf)} that holds a traced value, which cannot be taken out.",
+                "Return it in a tuple, list, dict or dataclass.",
+                output_type=describe(aux),
+                path=path,
+            )
+
+
+def _attributes(value: Any) -> list[Any]:
+    """The leaves of an opaque object's own attributes."""
+    if callable(value) or isinstance(value, types.ModuleType):
+        return []  # A model may keep what it last computed, and is no worse for it.
+    slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+    return tree.parts((getattr(value, "__dict__", None), slots))[0]
+
+
+def _is_tracer(a: Array) -> bool:
+    """Whether `a` is of no use once its transformation has ended. A tensor on a graph is still a tensor."""
+    return is_traced(a) and not isinstance(a, type(framework_of(a).concrete(a)))

@@ -143,6 +143,14 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     return leaves, _flatten(tree, is_leaf, leaves, 0)
 
 
+def parts(value: Any) -> tuple[list[Any], Structure]:
+    """`flatten` for a value that need not be a tree: one that is cyclic or too deep is a leaf."""
+    try:
+        return flatten(value)
+    except ValueError:
+        return [value], None
+
+
 def _flatten(tree: Any, is_leaf: Callable[[Any], bool] | None, leaves: list[Any], depth: int) -> Structure:
     node = split(tree)
     if node is None or (is_leaf and is_leaf(tree)):

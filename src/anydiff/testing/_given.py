@@ -8,7 +8,7 @@ from typing import Any
 from anydiff._backend import Backend, Linearization, Mode
 from anydiff._framework import Arrays, Flat, Framework
 from anydiff._operators import Keywords
-from anydiff._rules.body import Guard
+from anydiff._rules.guard import Guard
 from anydiff._rules.rule import received
 from anydiff._rules.wrapper import Call, Wrapper
 from anydiff._values.arrays import precision, spec_of
