@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 import table_examples
 from quick_jit import quick_jit
+from table_entries import ENTRIES
 from table_examples import ARRAYS, EXAMPLES, X
 
 import anydiff as ad
-from anydiff._numpy import table
 
-ENTRIES = table.public_entries()
 DIRECTION = np.cos(np.arange(1.0, 13.0))
 
 

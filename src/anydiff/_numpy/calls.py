@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy import table
+from anydiff._numpy import table, text
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_native, reaches_proxy
 from anydiff._numpy.proxy import Caller, Proxy
 from anydiff._numpy.refusals import is_library, is_native_code, public_name
 from anydiff._numpy.rewrite import Rewriter
-from anydiff._numpy.rules import creation, methods, python, sparse, ufuncs
+from anydiff._numpy.rules import creation, methods, python, sparse, ufunc_methods
+from anydiff._numpy.rules.sampling import SAMPLERS
 from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, concrete, find, fixed, substitute
 
@@ -45,8 +46,8 @@ def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if (trace := running.trace) is None:
         return function
-    if trace.formatted and python.may_parse(function):
-        return python.guard_parser(function, _resolve(function))
+    if trace.formatted and text.may_parse(function):
+        return text.guard_parser(function, _resolve(function))
     return _resolve(function)
 
 
@@ -126,8 +127,8 @@ def _python(function: types.FunctionType) -> Function:
         return rewritten(function)
     if origin == "native":
         return function if module.startswith("anydiff._numpy.") else _native(function)
-    if python.reads_text(module, function.__name__):
-        return python.guard_text(function, public_name(module, function.__name__))
+    if text.reads_text(module, function.__name__):
+        return text.guard_text(function, public_name(module, function.__name__))
     if origin == "printer":
         return lambda *args, **kwargs: function(*substitute(args, Proxy.shown), **kwargs)
     if origin == "standard":
@@ -170,7 +171,7 @@ def _numpy(function: Any) -> Function:
     if (extended := table.lookup(function)) is not None:
         return extended
     if isinstance(getattr(function, "__self__", None), np.ufunc):
-        return ufuncs.method(function.__self__, function.__name__)
+        return ufunc_methods.method(function.__self__, function.__name__)
     if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
         return lambda *args, **kwargs: function(*concrete(args), **concrete(kwargs))
     source: Any = getattr(function, "_implementation", None)
@@ -246,16 +247,16 @@ def _compiled(function: Any) -> Any:
         if function.__name__ in ("append", "appendleft", "extend", "insert", "update", "setdefault"):
             touch(this)
         return function
-    if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in python.SAMPLERS:
-        return _when_traced(function, functools.partial(python.SAMPLERS[function.__name__], this))
+    if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in SAMPLERS:
+        return _when_traced(function, functools.partial(SAMPLERS[function.__name__], this))
     if type(this).__name__ == "SuperLU":
         return _when_traced(function, functools.partial(sparse.solve_factored, this))
     is_method = this is not None and not isinstance(this, types.ModuleType)
     module = (type(this).__module__ if is_method else getattr(function, "__module__", None)) or ""
     if is_native_code(type(function).__module__) or is_native_code(module):
         return _native(function)
-    if python.reads_text(module, getattr(function, "__name__", "")):
-        return python.guard_text(function, _name(function))
+    if text.reads_text(module, getattr(function, "__name__", "")):
+        return text.guard_text(function, _name(function))
     top = (module or type(function).__module__).partition(".")[0].lstrip("_")
     is_builtin = isinstance(function, (types.BuiltinFunctionType, types.MethodWrapperType)) or callable(this)
     is_plain = is_builtin or type(function).__module__ in ("builtins", "operator")

@@ -23,12 +23,6 @@ ARRAY, SCALAR, PYTHON = range(3)
 Caller: TypeAlias = Literal["numpy", "native", "python"]
 """Whose function it is: one that dispatches on arrays, a framework's or anydiff's, or any other."""
 
-CACHE = (
-    "a comparison with a stored array",
-    "picks a cached result that has no derivative",
-    "Turn the cache off while differentiating.",
-)
-
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -180,7 +174,7 @@ class Proxy:
 
     def __bool__(self) -> bool:
         if getattr(self, "repeats", False):
-            refuse(*CACHE)
+            refuse(*refusals.CACHE_HIT)
         return bool(self.concrete())
 
     def __int__(self) -> int:

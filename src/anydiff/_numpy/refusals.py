@@ -15,6 +15,14 @@ from anydiff.errors import UntraceableError
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "array_api_compat")
 
 
+CACHE_HIT = (
+    "a comparison with a stored array",
+    "picks a cached result that has no derivative",
+    "Turn the cache off while differentiating.",
+)
+"""The arguments of `unsupported` for a function that finds its argument in a cache."""
+
+
 def is_library(module: str) -> bool:
     """Whether a module's lines mean nothing to the user. A library's own tests are user code."""
     top = module.partition(".")[0]

@@ -45,11 +45,6 @@ def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bo
         _waiting.setdefault(module, []).append(entry)
 
 
-def public_entries() -> dict[str, Entry]:
-    """All but those for a library's internal helpers."""
-    return {name: entry for name, entry in ENTRIES.items() if not name.startswith("scipy._")}
-
-
 def rule(names: str, module: str = "numpy", *, compiles: bool = True) -> Callable[[Rule], Rule]:
     """Register a rule. It takes the function's own arguments, of which at least one holds a proxy."""
 

@@ -4,6 +4,7 @@ A few are written against the Array API. Most are NumPy code on proxies, which l
 """
 
 from anydiff._numpy.rules import (  # noqa: F401
+    comparisons,
     creation,
     fft,
     indexing,
@@ -11,9 +12,10 @@ from anydiff._numpy.rules import (  # noqa: F401
     listed,
     methods,
     numerics,
+    polynomials,
     products,
-    python,
     reductions,
+    scalar_math,
     scipy_linalg,
     scipy_other,
     shapes,

@@ -9,7 +9,7 @@ import numpy as np
 
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.table import add, rule
-from anydiff._numpy.values import array, call, concrete, dummy, fixed, lift, operand, result, substitute
+from anydiff._numpy.values import array, concrete, dummy, fixed, lift, operand, result, substitute
 
 
 def astype(
@@ -119,18 +119,6 @@ class Converter(tuple[Any, ...]):
 
     def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
         return np.result_type(*self, *[1.0] * ensure_inexact, *([] if extra_dtype is None else [extra_dtype]))
-
-
-@rule("real")
-def real(val: Any) -> Any:
-    a = array(val)
-    return a if a.dtype.kind != "c" else call("real", a)
-
-
-@rule("imag")
-def imag(val: Any) -> Any:
-    a = array(val)
-    return np.zeros(a.shape, a.dtype)[()] if a.dtype.kind != "c" else call("imag", a)
 
 
 def _by_type(name: str) -> Callable[..., Any]:

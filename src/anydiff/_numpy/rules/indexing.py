@@ -185,6 +185,16 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     return getitem(a, (*[slice(None)] * axis, indices if indices.dtype.kind in "iu" else indices.astype(int)))
 
 
+@rule("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a = array(arr).reshape(-1) if axis is None else array(arr)
+    key = list(np.indices(a.shape, sparse=True))
+    if np.ndim(indices) != a.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    key[axis or 0] = indices
+    return getitem(a, tuple(key))
+
+
 @rule("put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     positions = np.take(np.arange(a.size), concrete(ind), mode=mode).reshape(-1)

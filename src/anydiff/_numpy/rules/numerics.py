@@ -1,20 +1,17 @@
-"""Interpolation, convolution, rounding and other numerical helpers that NumPy has in C."""
+"""Interpolation, convolution, rounding, complex parts and other numerical helpers that NumPy has in C."""
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.escapes import touch
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.rules.indexing import getitem
 from anydiff._numpy.rules.reductions import axes_of
-from anydiff._numpy.table import add, rule
-from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, concrete, inexact, operand
+from anydiff._numpy.table import rule
+from anydiff._numpy.values import array, call, inexact, operand
 
 # A kernel up to this long is applied as a sum of shifted slices; a longer one as a product with the windows.
 _SHORT_KERNEL = 16
@@ -69,43 +66,6 @@ def sinc(x: Any) -> Any:
     safe = np.where(is_small, 1, y)
     series = np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(5, -1, -1)], y * y)
     return np.where(is_small, series, np.sin(safe) / safe).astype(y.dtype)[()]
-
-
-@rule("polyval")
-def polyval(p: Any, x: Any) -> Any:
-    p, x = array(p), array(x)
-    y = np.zeros(x.shape, x.dtype)
-    for coefficient in p:
-        y = y * x + coefficient
-    return y
-
-
-@rule("polymul")
-def polymul(a1: Any, a2: Any) -> Any:
-    """NumPy drops leading zeros. Traced ones stay here, as their derivatives need not be zero."""
-    return convolve(*[a if type(a) is Proxy else np.poly1d(a).coeffs for a in map(array, (a1, a2))])
-
-
-@rule("poly1d.__init__")
-def poly1d(self: Any, c_or_r: Any, r: bool = False, variable: Any = None) -> None:
-    """Leading zeros stay, as in `polymul`."""
-    np.poly1d.__init__(self, [1.0], variable=variable)
-    factors = (
-        [np.array([1.0]), *[array([1.0, -root]) for root in c_or_r]] if r else [np.atleast_1d(array(c_or_r))]
-    )
-    touch(self)._coeffs = functools.reduce(np.convolve, factors)
-
-
-add("numpy.polynomial.polyutils", "trimseq", lambda seq: seq)
-
-
-@rule("roots", compiles=False)
-def roots(p: Any) -> Any:
-    p = inexact(p)
-    if p[0] == 0:
-        refuse("numpy.roots", "has no derivative where the leading coefficient is zero")
-    values = np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
-    return values.astype(np.roots(concrete(p)).dtype)
 
 
 @rule("gradient")
@@ -173,6 +133,18 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     if len(a) < len(v):
         return np.conj(correlate(v, a, mode))[::-1]
     return convolve(a, np.conj(v)[::-1], mode)
+
+
+@rule("real")
+def real(val: Any) -> Any:
+    a = array(val)
+    return a if a.dtype.kind != "c" else call("real", a)
+
+
+@rule("imag")
+def imag(val: Any) -> Any:
+    a = array(val)
+    return np.zeros(a.shape, a.dtype)[()] if a.dtype.kind != "c" else call("imag", a)
 
 
 @rule("angle")

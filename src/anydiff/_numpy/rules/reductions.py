@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anydiff._numpy import refusals
-from anydiff._numpy.proxy import CACHE, Proxy
-from anydiff._numpy.rules.ufuncs import is_repeat, squared_modulus
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.rules.ufuncs import squared_modulus
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, inexact, known, operand, trace_of
+from anydiff._numpy.values import array, call, inexact, known
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
@@ -94,7 +94,7 @@ def _logical(name: str) -> Callable[..., Any]:
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> Any:
         if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
-            refuse(*CACHE)
+            refuse(*refusals.CACHE_HIT)
         return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
 
     return logical
@@ -104,31 +104,6 @@ add("numpy", "max amax", _extreme("max", np.maximum))
 add("numpy", "min amin", _extreme("min", np.minimum))
 add("numpy", "all", _logical("all"))
 add("numpy", "any", _logical("any"))
-
-
-@rule("array_equal")
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    a, b = array(a1), array(a2)
-    return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
-
-
-@rule("isclose")
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = operand(a), operand(b)
-    with np.errstate(invalid="ignore"):
-        is_close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | ((a <= b) & (a >= b))
-    return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close
-
-
-@rule("allclose")
-def allclose(a: Any, b: Any, *tolerances: Any, **options: Any) -> Any:
-    a, b = operand(a), operand(b)
-    is_close: Any = np.all(isclose(a, b, *tolerances, **options))
-    if type(is_close) is not Proxy and is_close and is_repeat(a, b):
-        # Arguments are checked this way too, so it is a cache only if the result has no derivative.
-        trace: Any = trace_of((a, b))
-        trace.suspicion = trace.suspicion or refusals.unsupported(*CACHE)
-    return is_close
 
 
 @rule("count_nonzero")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from anydiff._numpy.rules.indexing import getitem
+from anydiff._numpy.rules.indexing import getitem, take_along_axis
 from anydiff._numpy.rules.reductions import axes_of
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, call, concrete, inexact
@@ -34,16 +34,6 @@ def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> An
     a = array(a).reshape(-1) if axis is None else array(a)
     plain = np.partition(concrete(a), concrete(kth), axis or 0)
     return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis or 0), axis or 0), axis or 0)
-
-
-@rule("take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a = array(arr).reshape(-1) if axis is None else array(arr)
-    key = list(np.indices(a.shape, sparse=True))
-    if np.ndim(indices) != a.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    key[axis or 0] = indices
-    return getitem(a, tuple(key))
 
 
 def _position(name: str) -> Callable[..., Any]:
