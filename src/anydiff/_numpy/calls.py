@@ -22,7 +22,7 @@ from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.rules import creation, methods, python, sparse, ufunc_methods
 from anydiff._numpy.rules.sampling import SAMPLERS
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, concrete, find, fixed, substitute
+from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
 
 Function = Callable[..., Any]
 
@@ -173,7 +173,7 @@ def _numpy(function: Any) -> Function:
     if isinstance(getattr(function, "__self__", None), np.ufunc):
         return ufunc_methods.method(function.__self__, function.__name__)
     if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
-        return lambda *args, **kwargs: function(*concrete(args), **concrete(kwargs))
+        return on_concrete(function)
     source: Any = getattr(function, "_implementation", None)
     return rewritten(source) if type(source) is types.FunctionType else _opaque(function)
 

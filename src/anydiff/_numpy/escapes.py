@@ -10,7 +10,6 @@ from typing import Any
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT
-from anydiff._values.arrays import to_numpy
 
 _ABSENT = object()
 _MAX_DEPTH = 6
@@ -76,7 +75,7 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
             return value
         if (real := getattr(value, "real_array", None)) is not None:
             return real
-        return _ABSENT if to_numpy(value.native) is None else value.concrete()
+        return _ABSENT if value.is_abstract else value.concrete()
     if depth > _MAX_DEPTH or not (cls in (list, dict) or tuple in cls.__mro__):
         return value
     old = list(value.values() if cls is dict else value)

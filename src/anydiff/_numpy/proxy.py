@@ -15,7 +15,7 @@ from anydiff._numpy import refusals
 from anydiff._numpy.memory import Memory
 from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import Trace, refuse
-from anydiff._values.arrays import to_numpy
+from anydiff._values.arrays import is_abstract
 
 ARRAY, SCALAR, PYTHON = range(3)
 """What a proxy stands for: an `ndarray`, a NumPy scalar, or a Python number, which adapts its precision."""
@@ -114,6 +114,11 @@ class Proxy:
     def is_traced(self) -> bool:
         return not self.tracing.closed and self.tracing.framework.is_traced(self.native)
 
+    @property
+    def is_abstract(self) -> bool:
+        """Whether its value is not known yet, as while compiling."""
+        return is_abstract(self.native)
+
     def concrete(self) -> Any:
         """What plain NumPy would have here. It carries no derivative."""
         a = self.tracing.concrete(self.native)
@@ -123,7 +128,7 @@ class Proxy:
         """`concrete`, for printing: NaN or zero stands in for what is not known yet."""
         if not self.tracing.closed and self.tracing.formatted is None and self.dtype.kind in "fc":
             self.tracing.formatted = refusals.user_line().place
-        if to_numpy(self.native) is not None:
+        if not self.is_abstract:
             return self.concrete()
         return np.full(self.shape, np.nan if self.dtype.kind in "fc" else 0, self.dtype)[()]
 
@@ -211,11 +216,7 @@ class Proxy:
 
     def _text(self, render: Callable[[Any], str]) -> str:
         value = self.shown()
-        return (
-            f"<traced {Spec(self.shape, self.dtype.name)}>"
-            if to_numpy(self.native) is None
-            else render(value)
-        )
+        return f"<traced {Spec(self.shape, self.dtype.name)}>" if self.is_abstract else render(value)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np

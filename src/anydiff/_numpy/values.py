@@ -13,11 +13,10 @@ from anydiff._numpy.memory import Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
 from anydiff._numpy.steps import around_constants, retake, step
 from anydiff._numpy.trace import Trace, refuse, running
-from anydiff._values.arrays import convert, framework_of, owner, to_numpy
+from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, owner, to_numpy
 
 INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}
 """Types that neither are nor hold a traced value."""
-NUMBERS = (bool, int, float, complex)
 _MAX_DEPTH = 32
 
 
@@ -117,6 +116,11 @@ def concrete(value: Any) -> Any:
     return substitute(value, Proxy.concrete)
 
 
+def on_concrete(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, given its arguments without their derivatives."""
+    return lambda *args, **kwargs: function(*concrete(args), **concrete(kwargs))
+
+
 def fixed(value: Any, what: str) -> Any:
     """`concrete`, for an argument that `what` has no derivative in."""
     return substitute(value, lambda proxy: proxy.leave(what))
@@ -126,7 +130,7 @@ def operand(value: Any) -> Any:
     """A proxy, a NumPy array or scalar, or a Python number."""
     if type(value) is Proxy:
         return value.concrete() if value.tracing.closed else value
-    if type(value) in NUMBERS or isinstance(value, np.generic):
+    if type(value) in PYTHON_NUMBERS or isinstance(value, np.generic):
         return value
     if (found := find(value)) is None:
         if isinstance(value, (np.ma.MaskedArray, np.matrix)) or hasattr(value, "units"):
@@ -234,6 +238,11 @@ def call(name: str, *operands: Any, dtype: Any = None, **options: Any) -> Any:
     return result(trace, values)
 
 
+def blank(a: Any) -> Any:
+    """Zeros in the shape of `a` that take no memory, for NumPy to work out a shape or check an index on."""
+    return np.broadcast_to(0, a.shape)
+
+
 def dummy(proxy: Proxy) -> Any:
     """A NumPy value of the same type and shape that takes no memory."""
     one = np.broadcast_to(np.ones((), proxy.dtype), proxy.shape)
@@ -242,7 +251,7 @@ def dummy(proxy: Proxy) -> Any:
 
 def known(value: Any) -> Any:
     """`concrete`, for a check that is skipped while compiling: there it gives ones."""
-    return substitute(value, lambda p: dummy(p) * 1 if to_numpy(p.native) is None else p.concrete())
+    return substitute(value, lambda p: dummy(p) * 1 if p.is_abstract else p.concrete())
 
 
 def result_type(*operands: Any) -> np.dtype[Any]:

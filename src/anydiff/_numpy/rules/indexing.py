@@ -10,10 +10,12 @@ import numpy as np
 
 from anydiff._numpy.memory import Memory, Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
+from anydiff._numpy.rules.axes import along
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import (
     array,
+    blank,
     concrete,
     dummy,
     elementwise,
@@ -28,7 +30,6 @@ from anydiff._numpy.values import (
     trace_of,
     where_kept,
 )
-from anydiff._values.arrays import to_numpy
 
 _BOUNDS = (int, type(None))
 
@@ -56,7 +57,7 @@ def getitem(a: Any, key: Any) -> Any:
         is_kept[key] = True
         a = where_kept(a, is_kept)
     if is_basic and not a.is_stale:
-        is_scalar = not isinstance(np.broadcast_to(0, a.shape)[key], np.ndarray)
+        is_scalar = not isinstance(blank(a)[key], np.ndarray)
         value = _slice(a, parts)
     else:
         memory = a.shared()
@@ -68,7 +69,7 @@ def getitem(a: Any, key: Any) -> Any:
 
 
 def _known(proxy: Proxy) -> Any:
-    is_index = proxy.dtype.kind in "iu" and to_numpy(proxy.native) is None
+    is_index = proxy.dtype.kind in "iu" and proxy.is_abstract
     return proxy if is_index else proxy.concrete()
 
 
@@ -91,7 +92,7 @@ def _slice(a: Proxy, parts: tuple[Any, ...]) -> Any:
 def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
     """Indexing by integers that are not known yet. Out of bounds, where NumPy raises, this gives NaN."""
     key = tuple(concrete(k) if isinstance(k, slice) else array(k) if isinstance(k, list) else k for k in key)
-    np.broadcast_to(0, a.shape)[substitute(key, lambda k: dummy(k) * 0)]
+    blank(a)[substitute(key, lambda k: dummy(k) * 0)]
     widths = [
         0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == np.bool_ else 1 for k in key
     ]
@@ -110,7 +111,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     value, a = operand(value), load(a)
     if type(a) is Proxy and a.kind != ARRAY:
         raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
-    if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and to_numpy(key.native) is None:
+    if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and key.is_abstract:
         mask = key.reshape(key.shape + (1,) * (a.ndim - key.ndim))
         key, value = ..., np.where(mask, np.reshape(value, ()), a)
     key = concrete(key)
@@ -178,8 +179,8 @@ def scatter_add(size: int, positions: Any, values: Any) -> Any:
 
 @rule("take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    a, indices = (array(a).reshape(-1), array(indices)) if axis is None else (array(a), array(indices))
-    axis = np.lib.array_utils.normalize_axis_index(axis or 0, a.ndim)
+    a, axis = along(array(a), axis)
+    indices = array(indices)
     if mode != "raise":
         indices = indices % a.shape[axis] if mode == "wrap" else np.clip(indices, 0, a.shape[axis] - 1)
     return getitem(a, (*[slice(None)] * axis, indices if indices.dtype.kind in "iu" else indices.astype(int)))
@@ -187,11 +188,11 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
 
 @rule("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a = array(arr).reshape(-1) if axis is None else array(arr)
+    a, axis = along(array(arr), axis)
     key = list(np.indices(a.shape, sparse=True))
     if np.ndim(indices) != a.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    key[axis or 0] = indices
+    key[axis] = indices
     return getitem(a, tuple(key))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.rules.reductions import axes_of
+from anydiff._numpy.rules.axes import axes_of
 from anydiff._numpy.rules.ufuncs import root, squared_modulus
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse

@@ -14,7 +14,8 @@ from anydiff._numpy.rules.creation import array_, astype
 from anydiff._numpy.rules.indexing import getitem, setitem
 from anydiff._numpy.steps import step
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import NUMBERS, array, concrete, dummy, find, is_native, lift
+from anydiff._numpy.values import array, concrete, dummy, find, is_native, lift, on_concrete
+from anydiff._values.arrays import PYTHON_NUMBERS
 
 _BINARY: dict[str, Any] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
@@ -34,7 +35,7 @@ dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std su
 
 
 def _is_operand(other: Any) -> bool:
-    known = (*NUMBERS, list, tuple, range, np.generic, np.ndarray)
+    known = (*PYTHON_NUMBERS, list, tuple, range, np.generic, np.ndarray)
     return isinstance(other, known) or is_native(other) or hasattr(other, "iloc")
 
 
@@ -42,7 +43,9 @@ def _general(ufunc: Any, a: Any, b: Any) -> Any:
     if not (_is_operand(a) and _is_operand(b)):
         return NotImplemented
     value = Proxy.handle("numpy", ufunc)(a, b)
-    if type(value) is Proxy and all(type(v) in NUMBERS or getattr(v, "kind", 0) == PYTHON for v in (a, b)):
+    if type(value) is Proxy and all(
+        type(v) in PYTHON_NUMBERS or getattr(v, "kind", 0) == PYTHON for v in (a, b)
+    ):
         value.kind = PYTHON
     return value
 
@@ -255,7 +258,7 @@ def on_constant(this: Any, name: str, args: Any, kwargs: Any) -> Any:
         return getattr(Proxy, name)(
             this if name in ("fill", "__setitem__") else _lifted(this, args), *args, **kwargs
         )
-    return getattr(this, name)(*concrete(args), **concrete(kwargs))
+    return on_concrete(getattr(this, name))(*args, **kwargs)
 
 
 def _lifted(a: Any, args: Any) -> Proxy:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
+from anydiff._numpy.rules.axes import axes_of
 from anydiff._numpy.rules.indexing import getitem
-from anydiff._numpy.rules.reductions import axes_of
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, call, inexact, operand
 

@@ -87,12 +87,9 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return np.fromiter(items, dtype, count) if find(items) is None else array_(items, dtype)
 
 
-def _over_items(function: Any, traced: Any) -> Callable[..., Any]:
-    def run(items: Any, /, **options: Any) -> Any:
-        items = items if type(items) is Proxy else list(items)
-        return function(items, **options) if find((items, options)) is None else traced(items, **options)
-
-    return run
+def _fsum(items: Any, /) -> Any:
+    items = items if type(items) is Proxy else list(items)
+    return math.fsum(items) if find(items) is None else item(np.sum(array(items)))
 
 
 SPECIAL: dict[int, Callable[..., Any]] = {
@@ -107,8 +104,8 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(max): _extreme(max, lambda a, b: a > b),
     id(min): _extreme(min, lambda a, b: a < b),
     id(np.fromiter): _fromiter,
-    id(math.fsum): _over_items(math.fsum, lambda items: item(np.sum(array(items)))),
-    id(math.prod): _over_items(math.prod, lambda items, start=1: math.prod(items, start=start)),
+    id(math.fsum): _fsum,
+    id(math.prod): math.prod,  # Unlike the rest of `math`, it only uses the operators of its items.
 }
 """Stand-ins that run whatever the arguments are, by the identity of the function."""
 

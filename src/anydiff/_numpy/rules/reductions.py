@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from anydiff._numpy import refusals
 from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.rules.axes import along, axes_of
 from anydiff._numpy.rules.ufuncs import squared_modulus
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, call, inexact, known
-
-
-def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
 
 
 def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neutral: Any = None) -> Any:
@@ -38,35 +37,23 @@ def _summand(a: Any, dtype: Any) -> Any:
     return a.astype(dtype, copy=False)
 
 
-@rule("sum")
-def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    is_plain = axis is None and dtype is None and initial is None and where is True and not keepdims
-    if is_plain and type(a) is Proxy and a.dtype.kind == "f":
-        return Proxy(a.tracing, a.tracing.xp.sum(a.native), a.dtype)
-    total = _reduce("sum", _summand(a, dtype), axis, keepdims, where, 0)
-    return total if initial is None else total + initial
+def _total(name: str, pairwise: Any, neutral: int) -> Callable[..., Any]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        is_plain = axis is None and dtype is None and initial is None and where is True and not keepdims
+        if is_plain and type(a) is Proxy and a.dtype.kind == "f":
+            return Proxy(a.tracing, getattr(a.tracing.xp, name)(a.native), a.dtype)
+        value = _reduce(name, _summand(a, dtype), axis, keepdims, where, neutral)
+        return value if initial is None else pairwise(value, initial)
 
-
-@rule("prod")
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    total = _reduce("prod", _summand(a, dtype), axis, keepdims, where, 1)
-    return total if initial is None else total * initial
+    return total
 
 
 def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
@@ -100,6 +87,8 @@ def _logical(name: str) -> Callable[..., Any]:
     return logical
 
 
+add("numpy", "sum", _total("sum", operator.add, 0))
+add("numpy", "prod", _total("prod", operator.mul, 1))
 add("numpy", "max amax", _extreme("max", np.maximum))
 add("numpy", "min amin", _extreme("min", np.minimum))
 add("numpy", "all", _logical("all"))
@@ -143,16 +132,9 @@ def var(
 
 
 @rule("std")
-def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    **options: Any,
-) -> Any:
-    return np.sqrt(var(a, axis, dtype, None, ddof, keepdims, **options))
+@functools.wraps(var, assigned=())  # The table finds `out` in the signature.
+def std(*args: Any, **options: Any) -> Any:
+    return np.sqrt(var(*args, **options))
 
 
 @rule("average")
@@ -180,15 +162,13 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 @rule("cumsum")
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    a = _summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1)
-    return call("cumulative_sum", a, axis=normalize_axis_index(axis or 0, a.ndim))
+    a, axis = along(_summand(a, dtype), axis)
+    return call("cumulative_sum", a, axis=axis)
 
 
 @rule("cumprod")
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return np.multiply.accumulate(
-        _summand(a, dtype) if axis is not None else _summand(a, dtype).reshape(-1), axis or 0
-    )
+    return np.multiply.accumulate(*along(_summand(a, dtype), axis))
 
 
 def _filled(function: Any, neutral: float) -> Callable[..., Any]:

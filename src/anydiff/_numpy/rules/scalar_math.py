@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules import special
 from anydiff._numpy.rules.methods import item
 from anydiff._numpy.rules.python import number
-from anydiff._numpy.values import array, concrete, find
+from anydiff._numpy.values import array, concrete, find, on_concrete
 from anydiff._values.arrays import to_numpy
 
 
@@ -57,9 +56,5 @@ table.add("math", "dist", lambda p, q: item(np.linalg.norm(array(p) - array(q)))
 table.add("math", "ldexp", lambda x, i: x * 2.0**i)
 
 
-def _constant(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return function(*concrete(args), **concrete(kwargs))
-
-
 for _name in ("ceil", "floor", "trunc", "isclose"):
-    table.add("math", _name, functools.partial(_constant, getattr(math, _name)), compiles=False)
+    table.add("math", _name, on_concrete(getattr(math, _name)), compiles=False)

@@ -15,11 +15,7 @@ from anydiff._numpy.rules.creation import asarray
 from anydiff._numpy.rules.indexing import move
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, concrete, fixed, lift, result, trace_of
-
-
-def _blank(a: Any) -> Any:
-    return np.broadcast_to(0, a.shape)
+from anydiff._numpy.values import array, blank, concrete, fixed, lift, result, trace_of
 
 
 @rule("reshape")
@@ -33,7 +29,7 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
             "depends on the layout in memory",
             "Give the order as 'C' or 'F'.",
         )
-    shape = _blank(a).reshape(shape).shape
+    shape = blank(a).reshape(shape).shape
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     value = a.tracing.xp.reshape(a.native, shape)
@@ -58,7 +54,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
 @rule("transpose")
 def transpose(a: Any, axes: Any = None) -> Any:
     a = asarray(a)
-    np.transpose(_blank(a), axes)
+    np.transpose(blank(a), axes)
     order = tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim)
     if type(a) is not Proxy:
         return a.transpose(order)
@@ -77,18 +73,18 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 @rule("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Any:
-    return reshape(a := array(a), np.squeeze(_blank(a), axis).shape)
+    return reshape(a := array(a), np.squeeze(blank(a), axis).shape)
 
 
 @rule("expand_dims")
 def expand_dims(a: Any, axis: Any) -> Any:
-    return reshape(a := array(a), np.expand_dims(_blank(a), axis).shape)
+    return reshape(a := array(a), np.expand_dims(blank(a), axis).shape)
 
 
 @rule("broadcast_to")
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     a = asarray(array)
-    shape = np.broadcast_to(_blank(a), concrete(shape)).shape
+    shape = np.broadcast_to(blank(a), concrete(shape)).shape
     if type(a) is not Proxy:
         return np.broadcast_to(a, shape)
     return a.window(a.tracing.xp.broadcast_to(a.native, shape), lambda ids: np.broadcast_to(ids, shape))

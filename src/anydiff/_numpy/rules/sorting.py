@@ -6,34 +6,33 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
+from anydiff._numpy.rules.axes import along, axes_of, merged
 from anydiff._numpy.rules.indexing import getitem, take_along_axis
-from anydiff._numpy.rules.reductions import axes_of
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, call, concrete, inexact
 
 
 @rule("argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a = array(a).reshape(-1) if axis is None else array(a)
+    a, axis = along(array(a), axis)
     if a.dtype.kind == "c":
         return np.argsort(concrete(a), axis, kind, stable=stable)
-    return call("argsort", a, axis=normalize_axis_index(axis or 0, a.ndim), stable=True)
+    return call("argsort", a, axis=axis, stable=True)
 
 
 @rule("sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a = array(a).reshape(-1) if axis is None else array(a)
-    return take_along_axis(a, argsort(a, axis), axis or 0)
+    a, axis = along(array(a), axis)
+    return take_along_axis(a, argsort(a, axis), axis)
 
 
 @rule("partition", compiles=False)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     # Only NumPy knows the order in which it leaves the entries on either side.
-    a = array(a).reshape(-1) if axis is None else array(a)
-    plain = np.partition(concrete(a), concrete(kth), axis or 0)
-    return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis or 0), axis or 0), axis or 0)
+    a, axis = along(array(a), axis)
+    plain = np.partition(concrete(a), concrete(kth), axis)
+    return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis), axis), axis)
 
 
 def _position(name: str) -> Callable[..., Any]:
@@ -74,8 +73,7 @@ def quantile(
 ) -> Any:
     a, q = inexact(a), array(q)
     axes = axes_of(a, axis)
-    ordered = np.moveaxis(a, axes, range(len(axes)))
-    ordered = np.sort(ordered.reshape(-1, *ordered.shape[len(axes) :]), 0)
+    ordered = np.sort(merged(a, axes), 0)
     ranks = np.arange(len(ordered))
     # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
     rank = (

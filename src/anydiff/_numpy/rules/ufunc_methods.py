@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy import table
+from anydiff._numpy.rules.axes import axes_of, merged
 from anydiff._numpy.rules.indexing import getitem, scatter_add, setitem
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, concrete, load
@@ -37,9 +38,8 @@ def reduce(
         return _REDUCTIONS[ufunc](a, axis=axis if a.ndim else None, keepdims=keepdims, **options)
     if "where" in options and (where := options.pop("where")) is not True:
         a = np.where(where, a, options["initial"] if ufunc.identity is None else ufunc.identity)
-    axes = np.lib.array_utils.normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-    a = np.moveaxis(a, axes, range(len(axes)))
-    a = a.reshape(-1, *a.shape[len(axes) :])
+    axes = axes_of(a, axis)
+    a = merged(a, axes)
     while ufunc in _ASSOCIATIVE and len(a) > 2:
         half = len(a) // 2
         a = np.concatenate([ufunc(a[:half], a[half : 2 * half]), a[2 * half :]])

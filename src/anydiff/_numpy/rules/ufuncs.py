@@ -13,8 +13,8 @@ import numpy as np
 
 from anydiff._numpy import table
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
-from anydiff._numpy.values import NUMBERS, call, concrete, elementwise, lift, load, operand, trace_of
-from anydiff._values.arrays import namespace_of
+from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
+from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
 
 # NumPy has the Array API's names for these too.
 STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor bitwise_invert
@@ -110,7 +110,7 @@ def _kind(a: Any) -> Any:
     cls = type(a)
     if cls is Proxy and a.kind == PYTHON:
         cls = a.python_type
-    return np.dtype(bool) if cls is bool else cls if cls in NUMBERS else a.dtype
+    return np.dtype(bool) if cls is bool else cls if cls in PYTHON_NUMBERS else a.dtype
 
 
 def _standard(name: str) -> Callable[..., Any]:
