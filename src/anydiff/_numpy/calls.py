@@ -8,7 +8,7 @@ import itertools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from anydiff._numpy import table, text
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_native, reaches_proxy
-from anydiff._numpy.proxy import Caller, Proxy
+from anydiff._numpy.proxy import Proxy, Route
 from anydiff._numpy.refusals import is_library, is_native_code, public_name
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.rules import creation, methods, python, sparse, ufunc_methods
@@ -25,6 +25,8 @@ from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
 
 Function = Callable[..., Any]
+Origin = Literal["user", "native", "printer", "standard", "solver", "installed"]
+"""Whose Python code a function is, which decides whether it is rewritten."""
 
 # The derivative of an iteration is not that of its limit: it is zero if the first guess happens to be right.
 _SOLVERS = (
@@ -105,7 +107,7 @@ def rewritten(function: types.FunctionType) -> Function:
 
 
 @functools.lru_cache(maxsize=4096)
-def _origin(module: str, file: str) -> str:
+def _origin(module: str, file: str) -> Origin:
     top = module.partition(".")[0]
     if module == "anydiff.scipy._forms":  # Its functions only hand their arguments on to the user's.
         return "user"
@@ -265,14 +267,10 @@ def _compiled(function: Any) -> Any:
     return _opaque(function)
 
 
-def _handle(protocol: Caller, function: Any) -> Function:
-    return (
-        _numpy(function)
-        if protocol == "numpy"
-        else _native(function)
-        if protocol == "native"
-        else callee(function)
-    )
+def _handle(route: Route, function: Any) -> Function:
+    if route == "numpy":
+        return _numpy(function)
+    return _native(function) if route == "native" else callee(function)
 
 
 Proxy.handle = staticmethod(_handle)

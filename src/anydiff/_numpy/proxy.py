@@ -20,8 +20,8 @@ from anydiff._values.arrays import is_abstract
 ARRAY, SCALAR, PYTHON = range(3)
 """What a proxy stands for: an `ndarray`, a NumPy scalar, or a Python number, which adapts its precision."""
 
-Caller: TypeAlias = Literal["numpy", "native", "python"]
-"""Whose function it is: one that dispatches on arrays, a framework's or anydiff's, or any other."""
+Route: TypeAlias = Literal["numpy", "native", "python"]
+"""How a function is run: as one that dispatches on arrays, as a framework's or anydiff's, or as any other."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -53,12 +53,13 @@ class Proxy:
     __array_priority__ = 2000.0
     __pandas_priority__ = 5000
 
-    handle: Callable[[Caller, Any], Callable[..., Any]]
+    handle: Callable[[Route, Any], Callable[..., Any]]
     """Gives what runs in place of a function. `calls`, which imports this module, sets it."""
 
     def __init__(
         self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None
     ) -> None:
+        # Not `self.trace`, which is a method of arrays.
         self.tracing, self._native = trace, value
         self.dtype = numpy_dtype(value.dtype) if dtype is None else dtype
         self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind

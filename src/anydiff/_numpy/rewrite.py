@@ -26,7 +26,8 @@ _PAIRS = {
 }
 _SYMBOLS = [symbol for _, symbol in dis._nb_ops]  # type: ignore[attr-defined]
 
-Step = tuple[Any, ...]
+Op = tuple[Any, ...]
+"""The name and argument of a new instruction, or the original instruction alone."""
 
 
 class Hooks(NamedTuple):
@@ -51,8 +52,12 @@ class Rewritten(NamedTuple):
 
 class Rewriter:
     def __init__(self, hooks: Hooks) -> None:
-        self._load, self._callee, self._attribute = map(_apply, hooks[:3])
-        self._assigned, self._store, self._iterable = map(_apply, hooks[3:6])
+        self._load = _apply(hooks.load)
+        self._callee = _apply(hooks.callee)
+        self._attribute = _apply(hooks.attribute)
+        self._assigned = _apply(hooks.assigned)
+        self._store = _apply(hooks.store)
+        self._iterable = _apply(hooks.iterable)
         self._operators = {symbol: _apply(hook) for symbol, hook in hooks.operators.items()}
         # By identity, because code objects from different files can compare equal. `None` marks a copy.
         self._known: dict[int, tuple[weakref.ref[types.CodeType], Rewritten | None]] = {}
@@ -91,9 +96,9 @@ class Rewriter:
         program[:] = items
         return Rewritten(program.to_code(), assigns)
 
-    def _replacement(self, item: Any) -> list[Step]:
+    def _replacement(self, item: Any) -> list[Op]:
         name, arg = item.name, item.arg
-        same: Step = (item,)
+        same: Op = (item,)
         if name in _LOADS or (name == "LOAD_GLOBAL" and not arg[0]):
             return [same, *self._load]
         if name in _PAIRS:
@@ -108,7 +113,7 @@ class Rewriter:
             return [*self._iterable, same]
         if name == "STORE_ATTR":
             return [*self._assigned, same]
-        cut: list[Step] = [("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
+        cut: list[Op] = [("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
         if name in ("BINARY_OP", "BINARY_SUBSCR", "BINARY_SLICE"):
             symbol = _SYMBOLS[arg] if name == "BINARY_OP" else "[]"
             return [*cut, ("BUILD_TUPLE", 2), *self._operators[symbol]]
@@ -129,7 +134,7 @@ class Rewriter:
             above += 1
         elif not above and _applies_decorator(items[at - 1], call):
             return
-        swap: list[Step] = [("SWAP", above + 1)] if above else []
+        swap: list[Op] = [("SWAP", above + 1)] if above else []
         items[at:at] = _instructions([*swap, *self._callee, *swap], call)
 
 
@@ -140,19 +145,19 @@ def _applies_decorator(previous: Any, call: Any) -> bool:
     )
 
 
-def _apply(hook: Callable[[Any], Any]) -> list[Step]:
+def _apply(hook: Callable[[Any], Any]) -> list[Op]:
     """Replace the top of the stack by `hook(top)`. A subscript, unlike a call, is alike in every version."""
     subscriptable = type("Hook", (), {"__getitem__": staticmethod(hook), "__slots__": ()})()
     subscript = ("BINARY_OP", _SYMBOLS.index("[]")) if "[]" in _SYMBOLS else ("BINARY_SUBSCR",)
     return [("LOAD_CONST", subscriptable), ("SWAP", 2), subscript]
 
 
-def _null(wanted: bool) -> list[Step]:
+def _null(wanted: bool) -> list[Op]:
     """Mark the top of the stack as a callable that takes no `self`."""
     if not wanted:
         return []
     return [("PUSH_NULL",)] if _VERSION >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
 
 
-def _instructions(steps: list[Step], source: Any) -> Iterator[Any]:
-    return (source if step[0] is source else Instr(*step, location=source.location) for step in steps)
+def _instructions(ops: list[Op], source: Any) -> Iterator[Any]:
+    return (source if op[0] is source else Instr(*op, location=source.location) for op in ops)

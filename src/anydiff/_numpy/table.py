@@ -18,7 +18,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.values import find, known, substitute
 from anydiff.errors import DifferentiationError
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 Kind: TypeAlias = Literal["rule", "source", "constant"]
 """It has a rule; the library's own Python code is traced; or its result is piecewise constant."""
 
@@ -30,6 +30,9 @@ class Entry(NamedTuple):
     compiles: bool
     """False if it needs the values, as for a result whose shape depends on them."""
 
+
+NO_VALUE = np._NoValue
+"""What NumPy's own Python code passes on for an option that it was not given."""
 
 ENTRIES: dict[str, Entry] = {}
 
@@ -45,10 +48,10 @@ def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bo
         _waiting.setdefault(module, []).append(entry)
 
 
-def rule(names: str, module: str = "numpy", *, compiles: bool = True) -> Callable[[Rule], Rule]:
+def rule(names: str, module: str = "numpy", *, compiles: bool = True) -> Callable[[F], F]:
     """Register a rule. It takes the function's own arguments, of which at least one holds a proxy."""
 
-    def register(function: Rule) -> Rule:
+    def register(function: F) -> F:
         add(module, names, function, compiles=compiles)
         return function
 
@@ -117,9 +120,6 @@ def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., 
             lead.tracing.fail(refusal)
 
     return extended
-
-
-NO_VALUE = np._NoValue
 
 
 def _assign(out: Any, value: Any) -> Any:

@@ -20,9 +20,8 @@ def astype(
         return a
     if dtype.kind in "US":
         return np.asarray(a.shown()).astype(dtype)
-    np.empty(0, a.dtype).astype(
-        dtype if dtype.kind != "O" and casting != "unsafe" else a.dtype, casting=casting
-    )
+    if dtype.kind != "O" and casting != "unsafe":
+        np.empty(0, a.dtype).astype(dtype, casting=casting)  # Raises if the cast is not allowed.
     return result(a.tracing, lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype), min(a.kind, SCALAR))
 
 

@@ -44,7 +44,7 @@ def getitem(a: Any, key: Any) -> Any:
         elif type(key) is int and len(shape) == 1 and -shape[0] <= key < shape[0]:
             return Proxy(a.tracing, a._native[key], a.dtype, SCALAR)
     if find(key) is not None:
-        key = substitute(key, _known)
+        key = substitute(key, _as_index)
         if (found := find(key)) is not None:
             return _get_abstract(found.tracing, a, key if isinstance(key, tuple) else (key,))
     if type(a) is not Proxy:
@@ -68,7 +68,8 @@ def getitem(a: Any, key: Any) -> Any:
     return a.window(value, lambda ids: ids[key])
 
 
-def _known(proxy: Proxy) -> Any:
+def _as_index(proxy: Proxy) -> Any:
+    """Its value, unless it holds integers that are not known yet."""
     is_index = proxy.dtype.kind in "iu" and proxy.is_abstract
     return proxy if is_index else proxy.concrete()
 

@@ -20,6 +20,8 @@ MODULE = "numpy.linalg"
 
 # Up to this size the determinant is expanded, which keeps its derivatives right at a singular matrix.
 _EXPANDED = 3
+# The axis that the matrix norm of each order sums over.
+_SUMMED = {1: -2, math.inf: -1}
 
 
 def adjoint(a: Any) -> Any:
@@ -41,7 +43,7 @@ def _checked(value: Any, function: Any, *operands: Any) -> Any:
     return value
 
 
-def _result(name: str) -> Any:
+def _result_class(name: str) -> Any:
     """The named tuple that a function returns."""
     return type(getattr(np.linalg, name)(np.eye(1)))
 
@@ -77,7 +79,7 @@ def det(a: Any) -> Any:
 
 @rule("slogdet", MODULE)
 def slogdet(a: Any) -> Any:
-    return _result("slogdet")(*call("linalg.slogdet", inexact(a)))
+    return _result_class("slogdet")(*call("linalg.slogdet", inexact(a)))
 
 
 @rule("cholesky", MODULE)
@@ -91,7 +93,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 def eigh(a: Any, UPLO: Any = "L") -> Any:
     values, vectors = call("linalg.eigh", hermitian(a, UPLO.upper() == "L"))
     vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
-    return _result("eigh")(values, _unless_repeated(vectors, values))
+    return _result_class("eigh")(values, _unless_repeated(vectors, values))
 
 
 def _unless_repeated(vectors: Any, values: Any) -> Any:
@@ -146,7 +148,7 @@ def eig(a: Any) -> Any:
     # LAPACK's vectors have length 1, and their largest entry is real.
     largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
     phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))
-    return _result("eig")(values, vectors / (phase * norm(vectors, axis=-2, keepdims=True)))
+    return _result_class("eig")(values, vectors / (phase * norm(vectors, axis=-2, keepdims=True)))
 
 
 @rule("eigvals", MODULE, compiles=False)
@@ -167,10 +169,12 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if full_matrices and a.shape[-2] != a.shape[-1]:
         plain = np.linalg.svd(concrete(a))
         u, vh = _completed(u, plain[0]), adjoint(_completed(adjoint(vh), adjoint(plain[2])))
-    return _result("svd")(_unless_repeated(u, s), s, _transposed(_unless_repeated(_transposed(vh), s)))
+    return _result_class("svd")(
+        _unless_repeated(u, s), s, _transposed_unread(_unless_repeated(_transposed_unread(vh), s))
+    )
 
 
-def _transposed(a: Any) -> Any:
+def _transposed_unread(a: Any) -> Any:
     """Without reading the entries, some of which may be undefined."""
     if type(a) is not Proxy:
         return a.mT
@@ -196,7 +200,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if mode == "complete" and a.shape[-2] > a.shape[-1]:
         q = _completed(q, np.linalg.qr(concrete(a), "complete")[0])
         r = np.concatenate([r, np.zeros_like(a)[..., a.shape[-1] :, :]], -2)
-    return {"r": r, "reduced": _result("qr")(q, r), "complete": _result("qr")(q, r)}[mode]
+    return {"r": r, "reduced": _result_class("qr")(q, r), "complete": _result_class("qr")(q, r)}[mode]
 
 
 @rule("pinv", MODULE)
@@ -229,22 +233,19 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         ("fro", 2),
         ("f", 2),
     ):
-        return _root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
+        return _nth_root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
     if len(axes) == 1:
         if ord in (math.inf, -math.inf, 0, 1):
             function: Any = {math.inf: np.max, -math.inf: np.min}.get(ord, np.sum)
             return function(abs(a) if ord else (a != 0).astype(a.real.dtype), axes, keepdims=keepdims)
-        return _root(np.sum(abs(a) ** ord, axes, keepdims=keepdims), ord)
+        return _nth_root(np.sum(abs(a) ** ord, axes, keepdims=keepdims), ord)
     a = np.moveaxis(a, axes, (-2, -1))
     sizes = np.linalg.svd(a, compute_uv=False) if ord in ("nuc", 2, -2) else np.sum(abs(a), _SUMMED[abs(ord)])
     value = np.sum(sizes, -1) if ord == "nuc" else np.max(sizes, -1) if ord > 0 else np.min(sizes, -1)
     return np.expand_dims(value, axes) if keepdims else value
 
 
-_SUMMED = {1: -2, math.inf: -1}
-
-
-def _root(total: Any, order: Any) -> Any:
+def _nth_root(total: Any, order: Any) -> Any:
     if order == 2 and type(total) is Proxy:
         return elementwise(total.tracing, root, [total], [total.dtype], True)
     return np.where(total == 0, 0, total ** (1 / order))[()]

@@ -30,8 +30,9 @@ _COMPARISONS: dict[str, Any] = {
 _UNARY: dict[str, Any] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _DIRECT = ("add", "sub", "mul", "truediv")
 
-SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum diagonal
-dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum
+diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace
+var"""
 
 
 def _is_operand(other: Any) -> bool:
@@ -252,7 +253,7 @@ _OTHERS: dict[str, Any] = {
 
 def on_constant(this: Any, name: str, args: Any, kwargs: Any) -> Any:
     """A method of a real NumPy array, called with a proxy."""
-    if name in SAME_AS_FUNCTION.split():
+    if name in _SAME_AS_FUNCTION.split():
         return getattr(np, name)(this, *args, **kwargs)
     if name in ("clip", "compress", "fill", "reshape") or name.startswith("__"):
         return getattr(Proxy, name)(
@@ -275,7 +276,7 @@ def as_scalar_type(cls: Any, value: Any) -> Any:
 
 
 def _attach() -> None:
-    members = {name: _method(name) for name in SAME_AS_FUNCTION.split()}
+    members = {name: _method(name) for name in _SAME_AS_FUNCTION.split()}
     for name, ufunc in _BINARY.items():
         members[f"__{name}__"], members[f"__r{name}__"] = (
             _binary(name, ufunc, False),

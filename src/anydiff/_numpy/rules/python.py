@@ -70,13 +70,10 @@ def _extreme(function: Any, better: Any) -> Callable[..., Any]:
         best = items[0]
         for other in items[1:]:
             is_better = better(other, best)
-            best = (
-                np.where(is_better, other, best)[()]
-                if type(is_better) is Proxy
-                else other
-                if is_better
-                else best
-            )
+            if type(is_better) is Proxy:
+                best = np.where(is_better, other, best)[()]
+            elif is_better:
+                best = other
         return best
 
     return extreme

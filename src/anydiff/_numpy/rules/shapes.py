@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import sys
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -149,15 +148,15 @@ def block(arrays: Any) -> Any:
     return move(arrange, *leaves)
 
 
-def mover(module: str, name: str) -> Callable[..., Any]:
+def _moving(name: str) -> Callable[..., Any]:
     """The rule of a function that copies, or views, entries of its first argument."""
 
     def moved(a: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = fixed((args, kwargs), name)
-        function = functools.reduce(getattr, name.split("."), sys.modules[module])
+        function = operator.attrgetter(name)(np)
 
         def select(ids: Any) -> Any:
-            return function(ids, *args, **kwargs)  # type: ignore[operator]
+            return function(ids, *args, **kwargs)
 
         a = asarray(a)
         value = move(select, a)
@@ -170,7 +169,7 @@ def mover(module: str, name: str) -> Callable[..., Any]:
 
 _VIEWS = ("diag", "diagonal", "lib.stride_tricks.sliding_window_view")
 for _name in (*_VIEWS, "delete", "diagflat", "repeat", "resize", "tile"):
-    add("numpy", _name, mover("numpy", _name))
+    add("numpy", _name, _moving(_name))
 
 
 def _lower(m: Any, k: int) -> Any:

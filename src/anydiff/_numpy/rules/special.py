@@ -32,7 +32,7 @@ class _SciPy:
 sp: Any = _SciPy()
 
 # The derivative in the last argument `x`, given the value `y`. The arguments before it must be constants.
-SLOPES: dict[str, Callable[..., Any]] = {
+_SLOPES: dict[str, Callable[..., Any]] = {
     "betainc": lambda y, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / sp.beta(a, b),
     "dawsn": lambda y, x: 1 - 2 * x * y,
     "digamma": lambda y, x: by_slope("polygamma", 1, x),
@@ -74,7 +74,7 @@ def _ruled(name: str, parameters: list[Any]) -> Callable[..., Any]:
         return np.asarray(getattr(sp, name)(*parameters, x), x.dtype)
 
     def scale(x: Any, y: Any, seed: Any) -> Any:
-        return seed * SLOPES[name](y, *parameters, x)
+        return seed * _SLOPES[name](y, *parameters, x)
 
     value.__name__ = value.__qualname__ = f"{MODULE}.{name}"
     function = anydiff.custom_rule(value, output_like=lambda x: x)
@@ -147,7 +147,7 @@ def _betaln(a: Any, b: Any) -> Any:
     return gammaln(a) + gammaln(b) - gammaln(a + b)
 
 
-FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "beta": lambda a, b: _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * np.exp(_betaln(a, b)),
     "betaln": _betaln,
     "binom": lambda n, k: gamma(n + 1) * _rgamma(k + 1) * _rgamma(n - k + 1),
@@ -185,9 +185,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "y1": lambda x: sp.yv(1, x),
 }
 
-for _name in sorted(SLOPES.keys() - {"polygamma"}):
+for _name in sorted(_SLOPES.keys() - {"polygamma"}):
     define(MODULE, _name, functools.partial(by_slope, _name))
-for _name, _formula in FORMULAS.items():
+for _name, _formula in _FORMULAS.items():
     define(MODULE, _name, _formula)
 add("numpy", "i0", lambda x: by_slope("iv", 0, x))
 add(MODULE, "polygamma", lambda n, x: by_slope("polygamma", n, x))

@@ -17,13 +17,13 @@ from anydiff._numpy.values import call, concrete, elementwise, lift, load, opera
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
 
 # NumPy has the Array API's names for these too.
-STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor bitwise_invert
-bitwise_left_shift bitwise_right_shift ceil conj cos cosh divide equal exp expm1 floor floor_divide greater
-greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp logical_and
-logical_not logical_or logical_xor multiply negative not_equal positive remainder signbit sin sinh sqrt square
-subtract tan tanh trunc"""
+_STANDARD = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor
+bitwise_invert bitwise_left_shift bitwise_right_shift ceil conj cos cosh divide equal exp expm1 floor
+floor_divide greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2 logaddexp
+logical_and logical_not logical_or logical_xor multiply negative not_equal positive remainder signbit sin sinh
+sqrt square subtract tan tanh trunc"""
 
-
+# Those whose slope can be infinite or undefined.
 _SINGULAR = re.compile("abs|a(cos|sin)h?|atan[2h]|(cos|sin)h|divide|exp(m1)?|hypot|log(10|1p|2)?|pow|sqrt")
 
 
@@ -74,7 +74,7 @@ def _fmod(a: Any, b: Any) -> Any:
     return np.sign(a) * (abs(a) % abs(b))
 
 
-FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "cbrt": lambda a: np.sign(a) * abs(a) ** (1 / 3),
     "copysign": lambda a, b: np.where(np.signbit(a) == np.signbit(b), a, -a),
     "deg2rad radians": lambda a: a * (math.pi / 180),
@@ -187,6 +187,6 @@ def define(module: str, names: str, formula: Callable[..., Any] | None, *, compi
         table.add(module, name, _elementwise(compute, ufunc), compiles=compiles)
 
 
-define("numpy", STANDARD, None)
-for _names, _function in FORMULAS.items():
+define("numpy", _STANDARD, None)
+for _names, _function in _FORMULAS.items():
     define("numpy", _names, _function, compiles=_names != "frexp")
