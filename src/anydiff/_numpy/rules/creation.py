@@ -68,8 +68,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **lay
 
 @rule("full_like")
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, *layout: Any, shape: Any = None, **more: Any
-) -> Any:
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None,
+    **layout: Any,
+) -> Any:  # fmt: skip
     like = np.asarray(substitute(a, dummy))
     return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
 

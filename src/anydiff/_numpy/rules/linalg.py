@@ -28,8 +28,8 @@ def adjoint(a: Any) -> Any:
     return np.swapaxes(np.conj(a) if a.dtype.kind == "c" else a, -1, -2)
 
 
-def hermitian(a: Any, lower: bool) -> Any:
-    """The matrix that LAPACK sees when it reads one triangle of `a`."""
+def from_triangle(a: Any, lower: bool) -> Any:
+    """The Hermitian matrix that LAPACK sees when it reads one triangle of `a`."""
     a = inexact(a)
     strict = np.tril(a, -1) if lower else np.triu(a, 1)
     return strict + adjoint(strict) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
@@ -84,14 +84,14 @@ def slogdet(a: Any) -> Any:
 
 @rule("cholesky", MODULE)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
-    a = hermitian(a, not upper)
+    a = from_triangle(a, not upper)
     factor = _checked(call("linalg.cholesky", a), np.linalg.cholesky, a)
     return adjoint(factor) if upper else factor
 
 
 @rule("eigh", MODULE)
 def eigh(a: Any, UPLO: Any = "L") -> Any:
-    values, vectors = call("linalg.eigh", hermitian(a, UPLO.upper() == "L"))
+    values, vectors = call("linalg.eigh", from_triangle(a, UPLO.upper() == "L"))
     vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
     return _result_class("eigh")(values, _unless_repeated(vectors, values))
 
@@ -128,7 +128,7 @@ def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, An
 
 @rule("eigvalsh", MODULE)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return call("linalg.eigvalsh", hermitian(a, UPLO.upper() == "L"))
+    return call("linalg.eigvalsh", from_triangle(a, UPLO.upper() == "L"))
 
 
 @rule("eig", MODULE, compiles=False)
@@ -205,7 +205,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 @rule("pinv", MODULE)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
-    a = inexact(a)
+    a = from_triangle(a, True) if hermitian else inexact(a)
     default = max(a.shape[-2:]) * np.finfo(a.dtype).eps
     return call(
         "linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol)

@@ -106,11 +106,17 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
     return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims).astype(np.finfo(a.dtype).dtype)
 
 
+def _samples(a: Any, dtype: Any) -> Any:
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("a mean in integers")
+    return inexact(a) if dtype is None else array(a).astype(dtype)
+
+
 @rule("mean")
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    a = inexact(a) if dtype is None else array(a).astype(dtype)
+    a = _samples(a, dtype)
     return np.sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
 
 
@@ -124,11 +130,12 @@ def var(
     keepdims: Any = False,
     **options: Any,
 ) -> Any:
-    a, where = inexact(a) if dtype is None else array(a).astype(dtype), options.pop("where", True)
+    a, where = _samples(a, dtype), options.pop("where", True)
     centre = options["mean"] if "mean" in options else mean(a, axis, keepdims=True, where=where)
     deviation = a - centre if where is True else np.where(where, a - centre, 0)
     total = np.sum(squared_modulus(deviation), axis, keepdims=keepdims)
-    return total / (_count(a, axis, keepdims, where) - float(options.get("correction", ddof)))
+    freedom = _count(a, axis, keepdims, where) - float(options.get("correction", ddof))
+    return total / (max(freedom, 0.0) if where is True else np.maximum(freedom, 0))
 
 
 @rule("std")

@@ -11,7 +11,7 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rules.indexing import getitem, move
-from anydiff._numpy.rules.linalg import adjoint, hermitian
+from anydiff._numpy.rules.linalg import adjoint, from_triangle
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, concrete, inexact
 
@@ -49,7 +49,7 @@ def toeplitz(c: Any, r: Any = None) -> Any:
 
 _STRUCTURES: dict[Any, Callable[[Any, bool], Any]] = {
     **dict.fromkeys((None, "gen", "general", "banded"), lambda a, lower: a),
-    **dict.fromkeys(("her", "hermitian", "pos", "positive definite"), hermitian),
+    **dict.fromkeys(("her", "hermitian", "pos", "positive definite"), from_triangle),
     **dict.fromkeys(
         ("sym", "symmetric"), lambda a, lower: _symmetric(a if lower else np.swapaxes(a, -1, -2))
     ),
@@ -142,9 +142,11 @@ def eigh(
     a: Any, b: Any = None, *, lower: bool = True, eigvals_only: bool = False, subset_by_index: Any = None,
     check_finite: Any = True, overwrite_a: Any = False, overwrite_b: Any = False, driver: Any = None,
 ) -> Any:  # fmt: skip
-    whitening = None if b is None else np.linalg.inv(np.linalg.cholesky(hermitian(b, lower)))
+    whitening = None if b is None else np.linalg.inv(np.linalg.cholesky(from_triangle(b, lower)))
     matrix = (
-        hermitian(a, lower) if whitening is None else whitening @ hermitian(a, lower) @ adjoint(whitening)
+        from_triangle(a, lower)
+        if whitening is None
+        else whitening @ from_triangle(a, lower) @ adjoint(whitening)
     )
     chosen = slice(None) if subset_by_index is None else slice(subset_by_index[0], subset_by_index[1] + 1)
     if eigvals_only:

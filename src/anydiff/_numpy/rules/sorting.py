@@ -12,6 +12,9 @@ from anydiff._numpy.rules.indexing import getitem, take_along_axis
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, call, concrete, inexact
 
+# These quantiles are entries. Interpolating would multiply an infinite neighbour by zero.
+_SELECTING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
 
 @rule("argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -61,6 +64,16 @@ def unique(ar: Any, return_index: bool = False, *flags: Any, axis: Any = None, *
     return (values, *[first] * return_index, *rest) if return_index or rest else values
 
 
+def _order_statistic(pick: Callable[[Any], Any], a: Any, axis: Any, keepdims: Any) -> Any:
+    """`pick` gets the entries sorted along the first axis, and may put axes of its own in that place."""
+    a = inexact(a)
+    axes = axes_of(a, axis)
+    ordered = np.sort(merged(a, axes), 0)
+    value = np.where(np.isnan(ordered[-1]), np.nan, pick(ordered))
+    added = value.ndim - (ordered.ndim - 1)
+    return (np.expand_dims(value, [i + added for i in axes]) if keepdims else value)[()]
+
+
 @rule("quantile")
 def quantile(
     a: Any,
@@ -71,23 +84,26 @@ def quantile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    a, q = inexact(a), array(q)
-    axes = axes_of(a, axis)
-    ordered = np.sort(merged(a, axes), 0)
-    ranks = np.arange(len(ordered))
-    # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
-    rank = (
-        q * ranks[-1]
-        if method == "linear"
-        else np.quantile(ranks.astype(float), q.__array__(), method=method)
-    )
+    q = array(q)
     if type(q) is np.ndarray:
-        np.quantile([0.0], q)
-    below = np.clip(np.floor(rank), 0, max(ranks[-1] - 1, 0)).astype(int)
-    weight = np.reshape(rank - below, q.shape + (1,) * (ordered.ndim - 1)).astype(a.dtype)
-    low, high = getitem(ordered, below), getitem(ordered, np.minimum(below + 1, ranks[-1]))
-    value = np.where(np.isnan(ordered[-1]), np.nan, low + weight * (high - low))
-    return (np.expand_dims(value, [i + q.ndim for i in axes]) if keepdims else value)[()]
+        np.quantile([0.0], q)  # Raises if it is out of range.
+
+    def pick(ordered: Any) -> Any:
+        ranks = np.arange(len(ordered))
+        # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
+        rank = (
+            q * ranks[-1]
+            if method == "linear"
+            else np.quantile(ranks.astype(float), q.__array__(), method=method)
+        )
+        if method in _SELECTING:
+            return getitem(ordered, rank.astype(int))
+        below = np.clip(np.floor(rank), 0, max(ranks[-1] - 1, 0)).astype(int)
+        weight = np.reshape(rank - below, q.shape + (1,) * (ordered.ndim - 1)).astype(ordered.dtype)
+        low, high = getitem(ordered, below), getitem(ordered, np.minimum(below + 1, ranks[-1]))
+        return low + weight * (high - low)
+
+    return _order_statistic(pick, a, axis, keepdims)
 
 
 @rule("percentile")
@@ -99,4 +115,7 @@ def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
 def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
 ) -> Any:
-    return quantile(a, 0.5, axis, keepdims=keepdims)
+    def middle(ordered: Any) -> Any:
+        return np.mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], 0)
+
+    return _order_statistic(middle, a, axis, keepdims)

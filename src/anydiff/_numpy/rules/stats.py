@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.rules.linalg import hermitian
+from anydiff._numpy.rules.linalg import from_triangle
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, inexact
 
@@ -86,7 +86,9 @@ def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1) -> Any:
     """By a Cholesky factor. SciPy's eigenvectors have no derivative at a covariance such as `s * I`."""
     x, cov = inexact(x), inexact(cov)
     n = np.size(mean) if mean is not None else len(cov) if cov.ndim else 1
-    factor = np.linalg.cholesky(hermitian(cov if cov.ndim == 2 else cov * np.eye(n, dtype=cov.dtype), True))
+    factor = np.linalg.cholesky(
+        from_triangle(cov if cov.ndim == 2 else cov * np.eye(n, dtype=cov.dtype), True)
+    )
     x = x.reshape(-1, 1) if n == 1 and x.ndim < 2 else x
     deviation = x if mean is None else x - np.ravel(mean)
     white = np.linalg.solve(factor, deviation.reshape(-1, n).T)

@@ -71,7 +71,9 @@ def _sign(a: Any) -> Any:
 
 
 def _fmod(a: Any, b: Any) -> Any:
-    return np.sign(a) * (abs(a) % abs(b))
+    # `np.sign` and `abs` would give the slope 0 at 0, where it is 1.
+    sign = np.where(a < 0, -1, 1).astype(a.dtype)
+    return sign * (sign * a % abs(b))
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
@@ -140,6 +142,8 @@ def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> Callable[..., Any]:
     def apply(*args: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any) -> Any:
+        if "signature" in options:
+            raise TypeError("signature=")
         ufunc = find_ufunc()
         operands = [operand(a) for a in args[: ufunc.nin]]
         outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
