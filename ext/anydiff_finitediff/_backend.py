@@ -7,8 +7,9 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from anydiff.extend import Array, Arrays, Backend, Coordinates, Flat, Linearization, Mode, errors
+from anydiff.extend import Array, Arrays, Flat, errors
 from anydiff_finitediff import _bounds
+from anydiff_finitediff._stepping import Stepping
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class FiniteDiff(Backend):
+class FiniteDiff(Stepping):
     """Finite differences, for any function that can be evaluated.
 
     Args:
@@ -36,8 +37,6 @@ class FiniteDiff(Backend):
     """
 
     name: ClassVar[str] = "finitediff"
-    exact: ClassVar[bool] = False
-    prefers: ClassVar[Mode] = "forward"
 
     method: Literal["adaptive", "central", "forward"] = "adaptive"
     step: float | None = None
@@ -93,34 +92,12 @@ class FiniteDiff(Backend):
                 "Use `dataclasses.replace(backend, executor=None)`, and add an executor where it is used.",
             )
 
-    @property
-    def _coordinates(self) -> Coordinates | None:
-        return vars(self).get("_bound_to")
-
-    def bind(self, x: Coordinates) -> FiniteDiff:
-        bound = object.__new__(type(self))
-        vars(bound).update(vars(self), _bound_to=x)
-        return bound
-
     def _at(self, f: Flat, xs: Arrays) -> Differences:
         from anydiff_finitediff import _differences, _evaluate, _site
 
         site = _site.Site(f, xs, self._coordinates, self.bounds)
         evaluate = _evaluate.Evaluator(site, self.executor, self.progress)
         return _differences.Differences(site, evaluate, self.method, self.step)
-
-    def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-        push = self._at(f, xs)
-        return push.site.ys, push(dxs)
-
-    def linearize(self, f: Flat, xs: Arrays) -> Linearization:
-        push = self._at(f, xs)
-        return push.site.ys, push, None
-
-    def vmap(self, f: Flat, batch: Arrays) -> Arrays | None:
-        from anydiff_finitediff._differences import Differences
-
-        return f.batch(batch) if isinstance(f, Differences) else None
 
     def quadratic(self, f: Flat, xs: Arrays, dxs: Arrays | None) -> tuple[Arrays, Array, Array]:
         from anydiff_finitediff._quadratic import quadratic

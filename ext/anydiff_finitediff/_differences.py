@@ -11,17 +11,15 @@ from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._ladder import ladder
 from anydiff_finitediff._lines import Lines, split
 from anydiff_finitediff._site import Site
+from anydiff_finitediff._stepping import Pushforward
 
 
-class Differences:
-    """Called with one direction, it is the pushforward. `batch` takes many."""
+class Differences(Pushforward):
+    """By real steps, adaptive or fixed. `along` also gives second derivatives."""
 
     def __init__(self, site: Site, evaluate: Evaluator, method: str, step: float | None) -> None:
         self.site, self.evaluate, self.step = site, evaluate, step
         self.adaptive, self.central = method == "adaptive", method != "forward"
-
-    def __call__(self, dxs: Arrays) -> Arrays:
-        return [dy[0] for dy in self.batch([np.asarray(dx)[None] for dx in dxs])]
 
     def batch(self, batch: Arrays) -> list[Array]:
         site, count = self.site, len(batch[0])

@@ -10,13 +10,14 @@ from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._ladder import ladder
 from anydiff_finitediff._lines import Lines, sizes, split
 from anydiff_finitediff._site import Site
+from anydiff_finitediff._stepping import Pushforward
 
 _ADVICE = "Use FiniteDiff() or an exact backend."
 _GROUP = 16
 
 
-class ImaginarySteps:
-    """Called with one direction, it is the pushforward. `batch` takes many."""
+class ImaginarySteps(Pushforward):
+    """By complex steps, each batch checked against real differences."""
 
     def __init__(self, f: Flat, xs: Arrays, coordinates: Coordinates | None) -> None:
         if any(x.dtype.kind == "c" for x in xs):
@@ -29,9 +30,6 @@ class ImaginarySteps:
                 "ComplexStep needs the imaginary part for its step, so `<f>` must return real values.",
                 _ADVICE,
             )
-
-    def __call__(self, dxs: Arrays) -> Arrays:
-        return [dy[0] for dy in self.batch([np.asarray(dx)[None] for dx in dxs])]
 
     def batch(self, batch: Arrays) -> list[Array]:
         site, count = self.site, len(batch[0])
