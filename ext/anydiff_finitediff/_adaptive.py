@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from anydiff.extend import Array
+from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._jumps import jump_sizes
-from anydiff_finitediff._ladder import RATIO, Ladder
+from anydiff_finitediff._ladder import RATIO, Ladder, ladder_for
 from anydiff_finitediff._lines import Lines
 from anydiff_finitediff._samples import POOR, Columns
 from anydiff_finitediff._verdict import judge
@@ -23,19 +23,11 @@ _COLUMNS_JUDGED = 2**10
 """How many of them go through the extrapolation at once, which is quickest within the cache."""
 
 
-class Estimates(NamedTuple):
-    """Each field has a row for each line and a column for each output."""
-
-    value: Array
-    error: Array
-    reach: Array
-    """The longest step over which `f` was seen to be smooth; infinite if it is constant."""
-    poor: Array
-
-
-def differentiate(evaluate: Evaluator, lines: Lines, ladder: Ladder, order: int) -> Estimates:
-    """The derivative of the given order, 1 or 2, on every line."""
-    site = lines.site
+def differentiate(
+    evaluate: Evaluator, lines: Lines, order: int, step: float | None = None, reach: Array = None
+) -> Estimates:
+    """The derivative of the given order, 1 or 2, on every line. `step` and `reach` set the ladder."""
+    site, ladder = lines.site, ladder_for(lines, step, reach)
     shape = len(lines), site.y.size
     found = Estimates(
         np.full(shape, np.nan), np.full(shape, np.inf), np.full(shape, np.inf), np.zeros(shape, bool)
@@ -43,9 +35,8 @@ def differentiate(evaluate: Evaluator, lines: Lines, ladder: Ladder, order: int)
     if np.isfinite(site.y).any():
         size = max(_COLUMNS_SAMPLED // site.y.size, 4)
         for start in range(0, len(lines), size):
-            _Search(evaluate, lines, ladder, order, np.arange(start, min(start + size, len(lines)))).run(
-                found
-            )
+            which = np.arange(start, min(start + size, len(lines)))
+            _Search(evaluate, lines, ladder, order, which).run(found)
     if found.poor.any():
         found.poor[...] &= ~_negligible(found, lines, ladder, order)
     return found
@@ -53,8 +44,8 @@ def differentiate(evaluate: Evaluator, lines: Lines, ladder: Ladder, order: int)
 
 def _negligible(found: Estimates, lines: Lines, ladder: Ladder, order: int) -> Array:
     """Where an error is rounding, which may be large beside a tiny derivative with nothing amiss."""
-    site, wide, eps = lines.site, lines.wide[:, None], lines.eps[:, None]
-    length = np.fmin(wide, np.maximum(ladder.size[:, None], 16 * found.reach)) ** order
+    site, extent, eps = lines.site, lines.extent[:, None], lines.eps[:, None]
+    length = np.fmin(extent, np.maximum(ladder.size[:, None], 16 * found.reach)) ** order
     change, doubt = abs(found.value) * length, found.error * length
     largest = np.max(change, initial=1, where=np.isfinite(change))
     # A result that can hardly be told from zero may be what is left of terms as large as any in sight.
@@ -94,9 +85,8 @@ class _Search:
         self._sample(main)
         wishes, surprises = self._judge(found)
         surprise = np.zeros((len(which), self._lines.site.y.size))
-        surprise[self._line, self._output] = ((main[-1] > ladder.pilot) & (main[0] <= 2))[
-            self._line
-        ] * surprises
+        telling = (main[-1] > ladder.pilot) & (main[0] <= 2)
+        surprise[self._line, self._output] = telling[self._line] * surprises
         while len(self._levels) < _MOST_PAIRS and (wishes != SATISFIED).any():
             wanted = self._least(wishes)
             self._keep(wishes != SATISFIED, wanted != SATISFIED)
@@ -136,9 +126,8 @@ class _Search:
             np.add.at(total, self._line[part], wanted)
             np.add.at(count, self._line[part], 1.0)
             np.minimum.at(smooth, self._line[part], highest)
-        return np.where(count > 0, np.minimum(np.ceil(total / count), smooth), self._ladder.lookout).astype(
-            int
-        )
+        average = np.minimum(np.ceil(total / count), smooth)
+        return np.where(count > 0, average, self._ladder.lookout).astype(int)
 
     def _main_levels(self, top: Array) -> Array:
         """A few levels from `top` down, none of them taken yet."""
@@ -163,12 +152,12 @@ class _Search:
             outputs = self._output[constant]
             line = self._line[constant]
             reach = abs(self._t).max(axis=0)[line]
-            cramped = reach < ladder.wide[line] * ladder.eps[line] ** (1 - POOR[1])
+            cramped = reach < ladder.extent[line] * ladder.eps[line] ** (1 - POOR[1])
             rounding = self._order**2 * site.y_eps[outputs] * abs(site.y[outputs])
             for field, new in zip(found, (0.0, rounding / reach**self._order, np.inf, cramped), strict=True):
                 field[rows[constant], outputs] = new
         for part, columns in self._columns(np.flatnonzero(~constant)):
-            *estimates, surprises[part], wishes[part] = judge(columns, self._order, site.inner.absolute)
+            estimates, surprises[part], wishes[part] = judge(columns, self._order, site.inner.absolute)
             for field, new in zip(found, estimates, strict=True):
                 field[rows[part], self._output[part]] = new
         return wishes, surprises

@@ -6,9 +6,8 @@ import numpy as np
 
 from anydiff.extend import Array, Arrays
 from anydiff_finitediff import _adaptive, _estimates, _fixed
-from anydiff_finitediff._adaptive import Estimates
+from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._evaluate import Evaluator
-from anydiff_finitediff._ladder import ladder
 from anydiff_finitediff._lines import Lines, split
 from anydiff_finitediff._site import Site
 from anydiff_finitediff._stepping import Pushforward
@@ -37,13 +36,13 @@ class Differences(Pushforward):
             h = _fixed.steps(lines, self.central, order, self.step) if reach is None else reach
             values = _fixed.differentiate(self.evaluate, lines, h, self.central, order)
             return Estimates(values, np.broadcast_to(0.0, values.shape), h[:, None], False)
-        found = _adaptive.differentiate(self.evaluate, lines, ladder(lines, self.step, reach), order)
+        found = _adaptive.differentiate(self.evaluate, lines, order, self.step, reach)
         if found.poor.any():
             _estimates.warn(_complaint(found, lines, order))
         return found
 
     def report(self, order: int, errors: list[Array] | None) -> None:
-        eps = max(self.site.eps, float(self.site.x_eps.max(initial=0)))
+        eps = self.site.coarsest_eps
         typical = eps ** (1 - 0.14 * order) if self.adaptive else _fixed.accuracy(eps, self.central, order)
         _estimates.report(typical, errors)
 

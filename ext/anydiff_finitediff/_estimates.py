@@ -1,4 +1,7 @@
-"""Where error estimates go: to a warning, to a recorder, or to the differences that enclose these."""
+"""Error estimates, and where they go: to a warning, to a recorder, or to the differences that enclose these.
+
+`anydiff.testing` sets its tolerances from what `recording` and `listening` yield.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,27 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from anydiff.extend import Array
 
+T = TypeVar("T")
+
 
 class AccuracyWarning(UserWarning):
     """The error estimate of a finite difference is poor."""
+
+
+class Estimates(NamedTuple):
+    """Derivatives with their errors, usually with a row for each line and a column for each output."""
+
+    value: Array
+    error: Array
+    reach: Array
+    """The longest step over which `f` was seen to be smooth; infinite if it is constant."""
+    poor: Array
 
 
 class Record(list[list[Array]]):
@@ -40,7 +56,7 @@ _probing = contextvars.ContextVar("probing", default=False)
 
 
 @contextlib.contextmanager
-def _setting(variable: contextvars.ContextVar[Array], value: Array) -> Iterator[Array]:
+def _setting(variable: contextvars.ContextVar[Any], value: T) -> Iterator[T]:
     token = variable.set(value)
     try:
         yield value

@@ -72,10 +72,8 @@ class Evaluator:
             self._bar.total += len(t)
             self._bar.refresh()
         # Real outputs are gathered in float64 at once, so that a lone one needs no further copy.
-        wide = [complex if dtype.kind == "c" else float for dtype in site.outputs.dtypes]
-        results = [
-            np.empty((len(t), *shape), dtype) for shape, dtype in zip(site.outputs.shapes, wide, strict=True)
-        ]
+        kinds = zip(site.outputs.shapes, site.outputs.wide_dtypes, strict=True)
+        results = [np.empty((len(t), *shape), dtype) for shape, dtype in kinds]
         lone = results[0] if len(results) == 1 else None
         failures: collections.Counter[int] = collections.Counter()
         outcomes = self._remote.map(points()) if self._remote else self._serial(points())

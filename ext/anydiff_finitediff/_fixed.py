@@ -18,8 +18,8 @@ def accuracy(eps: float, central: bool, order: int) -> float:
 def steps(lines: Lines, central: bool, order: int, step: float | None) -> Array:
     """The step that balances truncation against rounding, unless the user gave one."""
     if step is not None:
-        return lines.least(np.full(len(lines.places), step))
-    return lines.wide * lines.eps ** (1 / (order + (2 if central else 1)))
+        return lines.least(step)
+    return lines.extent * lines.eps ** (1 / (order + (2 if central else 1)))
 
 
 def differentiate(evaluate: Evaluator, lines: Lines, h: Array, central: bool, order: int) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 
 from anydiff.extend import Array, Arrays, Coordinates, Flat, errors
 from anydiff_finitediff import _adaptive, _estimates
+from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._evaluate import Evaluator
-from anydiff_finitediff._ladder import ladder
-from anydiff_finitediff._lines import Lines, sizes, split
+from anydiff_finitediff._lines import Lines, split
 from anydiff_finitediff._site import Site
 from anydiff_finitediff._stepping import Pushforward
 
@@ -42,7 +42,7 @@ class ImaginarySteps(Pushforward):
     def _along(self, lines: Lines) -> Array:
         site, values = self.site, np.empty((len(lines), self.site.y.size))
         eps, tiny = min(site.x_eps.max(initial=0), 2.0**-23), min(site.x_tiny.max(initial=0), 2.0**-126)
-        for line, size in enumerate(lines.least(np.minimum(sizes(site, lines.places), 1))):
+        for line, size in enumerate(lines.least(np.minimum(site.sizes(lines.places), 1))):
             h = max(size * eps**1.5, tiny / eps**0.25)
             values[line] = self._quotient(lines, line, h)
             # Where the imaginary part of a tiny output underflows, take the largest step that is still exact.
@@ -74,18 +74,18 @@ class ImaginarySteps(Pushforward):
 
     def _verify(self, lines: Lines, values: Array) -> None:
         """Check random mixtures of the lines; if one fails or is in doubt, check the lines one by one."""
-        everything, own = np.arange(len(lines)), lines.least(sizes(self.site, lines.places))
+        everything, size = np.arange(len(lines)), lines.size
         weights = np.random.default_rng(0).uniform(0.5, 1, len(lines))
         # Weighed by its size, a tiny entry would go unnoticed; unweighed, it might drown the others.
-        scales = [own, lines.wide] if len(lines) > 1 and (own < 1e-3 * lines.wide).any() else [own]
+        scales = [size, lines.extent] if (size < 1e-3 * lines.extent).any() else [size]
         if len(lines) > 1 and all(self._mixture_holds(lines, values, weights * scale) for scale in scales):
             return
         for start in everything[::_GROUP]:
             chosen = everything[start : start + _GROUP]
             found, claimed = self._differences(lines.take(chosen)), values[chosen]
-            wrong = self._differ(claimed, abs(claimed), found.value, found.error, lines.wide[chosen, None])
+            wrong = self._differ(claimed, abs(claimed), found.value, found.error, lines.extent[chosen, None])
             # Noise or a large constant can spoil real differences alone. A kink spoils both.
-            drowned = found.error * own[chosen, None] < 1e4 * self.site.y_eps * abs(self.site.y)
+            drowned = found.error * size[chosen, None] < 1e4 * self.site.y_eps * abs(self.site.y)
             wrong |= found.poor & ~drowned & ~(found.error < 0.1 * abs(claimed))
             for line in chosen[wrong.any(axis=1)][:1]:
                 raise errors.UntraceableError(
@@ -106,12 +106,11 @@ class ImaginarySteps(Pushforward):
             found.poor.any() or self._differ(weights @ values, weights @ abs(values), real, error, 1).any()
         )
 
-    def _differences(self, lines: Lines) -> _adaptive.Estimates:
-        return _adaptive.differentiate(Evaluator(self.site), lines, ladder(lines, None), 1)
+    def _differences(self, lines: Lines) -> Estimates:
+        return _adaptive.differentiate(Evaluator(self.site), lines, 1)
 
     def _differ(self, claimed: Array, size: Array, real: Array, error: Array, length: Array) -> Array:
-        site = self.site
-        eps = max(site.eps, site.x_eps.max(initial=0))
+        eps = self.site.coarsest_eps
         # Terms that cancel inside f leave rounding that neither method can see.
-        hidden = 100 * eps * (abs(site.y) + (abs(real) <= error)) / length
+        hidden = 100 * eps * (abs(self.site.y) + (abs(real) <= error)) / length
         return abs(claimed - real) > 10 * error + eps**0.6 * size + hidden

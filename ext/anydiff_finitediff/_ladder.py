@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anydiff.extend import Array
-from anydiff_finitediff._lines import Lines, sizes
+from anydiff_finitediff._lines import Lines
 
 RATIO = 2.0625 + 1 / 977
 """Near 2, but no simple fraction, so that the steps cannot all be multiples of one period of `f`."""
@@ -22,9 +22,9 @@ class Ladder(NamedTuple):
 
     base: Array
     size: Array
-    """The `t` at which an entry has moved by its own size."""
-    wide: Array
+    extent: Array
     eps: Array
+    """These three are the lines' own."""
     jitter: Array
     """How far rounding may put a point off its line, in `t`. Zero if only one entry moves."""
     lowest: Array
@@ -57,22 +57,21 @@ def _level(step: Array, base: Array) -> Array:
     return np.clip(np.floor((np.log(step) - np.log(base)) / LOG_RATIO + 1e-9), -2000, 2000)
 
 
-def ladder(lines: Lines, step: float | None, reach: Array = None) -> Ladder:
+def ladder_for(lines: Lines, step: float | None, reach: Array = None) -> Ladder:
     """`step` is the largest allowed. `reach` is the step for level 0, if a better guess than `x` is known."""
     site, places = lines.site, lines.places
-    own = lines.least(sizes(site, places))
-    room = np.maximum(lines.ahead, lines.behind)
+    size, room = lines.size, lines.room
     if step is not None:
-        room = np.minimum(room, lines.least(np.full(len(places), step)))
-    base = np.minimum(own * _FRACTION if reach is None else reach, room)
+        room = np.minimum(room, lines.least(step))
+    base = np.minimum(size * _FRACTION if reach is None else reach, room)
     spacing = site.x_eps[places] * (abs(site.x[places]) + site.x_tiny[places])
     spacing = np.maximum.reduceat(spacing / abs(lines.weights), lines.starts)
     lowest = np.clip(_level(4 * spacing, base) + 1, -150, -3)
     check = np.clip(_level(lines.eps**0.38, _FRACTION) + 1, lowest, np.maximum(lowest, -5))
     pilot = np.maximum(np.minimum(_level(lines.eps**0.25, _FRACTION), -3), check + 1)
     highest = _level(room, base)
-    lookout = np.clip(_level(lines.wide * np.minimum(4 * lines.eps**0.25, _FRACTION), base), 0, highest)
-    ordinary = np.maximum(np.minimum(_level(lines.wide * lines.eps**0.45, base), lookout - 2), pilot)
-    usual = np.minimum(np.maximum(_level(lines.wide * _FRACTION, base), 2), highest)
+    lookout = np.clip(_level(lines.extent * np.minimum(4 * lines.eps**0.25, _FRACTION), base), 0, highest)
+    ordinary = np.maximum(np.minimum(_level(lines.extent * lines.eps**0.45, base), lookout - 2), pilot)
+    usual = np.minimum(np.maximum(_level(lines.extent * _FRACTION, base), 2), highest)
     levels = (a.astype(int) for a in (lowest, check, pilot, ordinary, lookout, usual, highest))
-    return Ladder(base, own, lines.wide, lines.eps, np.where(lines.counts > 1, spacing / 2, 0), *levels)
+    return Ladder(base, size, lines.extent, lines.eps, np.where(lines.counts > 1, spacing / 2, 0), *levels)

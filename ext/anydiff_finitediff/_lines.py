@@ -17,7 +17,7 @@ class Lines:
         self.site, self.starts, self.places, self.weights = site, starts, places, weights
         self.counts = np.diff(starts, append=len(places))
         self.eps = np.maximum(np.maximum.reduceat(site.x_eps[places], starts), site.eps)
-        self.wide = self.least(np.maximum(abs(site.x[places]), 1))
+        self.extent = self.least(site.extents(places))
         """The `t` at which some entry has moved by its own size, or by 1 if that is more."""
         self.ahead = self.behind = np.full(len(starts), np.inf)
         """How far `t` may go each way within the bounds."""
@@ -31,6 +31,16 @@ class Lines:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @property
+    def size(self) -> Array:
+        """The `t` at which some entry has moved by its own size."""
+        return self.least(self.site.sizes(self.places))
+
+    @property
+    def room(self) -> Array:
+        """How far `t` may go on the side where it may go further."""
+        return np.maximum(self.ahead, self.behind)
 
     def least(self, distances: Array) -> Array:
         """For each line, the `t` at which the first of its entries has moved by its distance."""
@@ -76,10 +86,9 @@ def _rooms(site: Site, places: Array, weights: Array) -> tuple[Array, Array]:
     return np.where(weights > 0, above, below), np.where(weights > 0, below, above)
 
 
-def sizes(site: Site, places: Array) -> Array:
-    """The distance over which `f` is first taken to vary: the entry itself, or 1 in place of zero."""
-    size = abs(site.x[places])
-    return np.where(size > site.x_tiny[places] / np.sqrt(site.x_eps[places]), size, 1.0)
+def starts_of(keys: Array) -> Array:
+    """Where each run of equal `keys` begins. They are sorted, and not negative."""
+    return np.flatnonzero(np.diff(keys, prepend=-1))
 
 
 class Split(NamedTuple):
@@ -108,8 +117,8 @@ def split(site: Site, directions: Array, *, by_size: bool) -> Split:
     """
     rows, places = np.divmod(np.flatnonzero(directions != 0), max(site.x.size, 1))
     weights = directions[rows, places]
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
-    scale = sizes(site, places) if by_size else np.maximum(abs(site.x[places]), 1)
+    starts = starts_of(rows)
+    scale = site.sizes(places) if by_size else site.extents(places)
     backward = np.zeros(len(rows), bool)
     if site.bounded:
         ahead, behind = _rooms(site, places, weights)
@@ -122,7 +131,7 @@ def split(site: Site, directions: Array, *, by_size: bool) -> Split:
         key = (rows * (band.max() + 1) + band) * 2 + backward
         order = np.argsort(key, kind="stable")
         rows, places, weights = rows[order], places[order], weights[order]
-        starts = np.flatnonzero(np.diff(key[order], prepend=-1))
+        starts = starts_of(key[order])
     gains = np.maximum.reduceat(abs(weights), starts) * np.sign(weights[starts])
     weights = weights / np.repeat(gains, np.diff(starts, append=len(rows)))
     # A seed that is not finite gives a result that is not, without sending such a point to `f`.

@@ -13,8 +13,7 @@ from anydiff.extend import Array, Arrays
 
 
 @functools.cache
-def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """The relative spacing of a dtype, and its smallest normal number."""
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     info = np.finfo(np.float32 if dtype.name == "bfloat16" else dtype)
     return 2.0**-7 if dtype.name == "bfloat16" else float(info.eps), float(info.tiny)
 
@@ -25,18 +24,22 @@ class Packing:
     def __init__(self, arrays: Arrays) -> None:
         self.shapes = [a.shape for a in arrays]
         self.dtypes = [a.dtype for a in arrays]
+        self.wide_dtypes = [complex if a.dtype.kind == "c" else float for a in arrays]
         self.widths = [a.size * (2 if a.dtype.kind == "c" else 1) for a in arrays]
         self.size = sum(self.widths)
         self.is_complex = any(dtype.kind == "c" for dtype in self.dtypes)
 
-    def each(self, values: Sequence[float]) -> Array:
-        """A value for each place, from one for each array."""
-        return np.repeat(values, self.widths) if values else np.zeros(0)
+    def limits(self) -> tuple[Array, Array]:
+        """For each place, the relative spacing of its dtype and its smallest normal number."""
+        if not self.dtypes:
+            return np.zeros(0), np.zeros(0)
+        eps, tiny = zip(*map(_limits, self.dtypes), strict=True)
+        return np.repeat(eps, self.widths), np.repeat(tiny, self.widths)
 
     def pack(self, batch: Arrays, rows: int) -> Array:
         parts = []
-        for a, dtype, shape in zip(batch, self.dtypes, self.shapes, strict=True):
-            wide = np.ascontiguousarray(a, dtype=complex if dtype.kind == "c" else float)
+        for a, dtype, shape in zip(batch, self.wide_dtypes, self.shapes, strict=True):
+            wide = np.ascontiguousarray(a, dtype=dtype)
             parts.append(wide.reshape(rows, math.prod(shape)).view(float))
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((rows, 0)), *parts], axis=1)
 
@@ -53,8 +56,7 @@ class Packing:
 
     def magnitudes(self, matrix: Array) -> list[Array]:
         """`unpack` for errors: real float64 arrays."""
-        wide = [complex if dtype.kind == "c" else float for dtype in self.dtypes]
-        return [abs(a) for a in self.unpack(matrix, wide)]
+        return [abs(a) for a in self.unpack(matrix, self.wide_dtypes)]
 
     def entry(self, place: int) -> tuple[int, str]:
         """The entry that a place belongs to, and which part of it."""

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from anydiff.extend import Array, Arrays
-from anydiff_finitediff._adaptive import Estimates
 from anydiff_finitediff._differences import Differences
-from anydiff_finitediff._lines import Lines, split
+from anydiff_finitediff._estimates import Estimates
+from anydiff_finitediff._lines import Lines, split, starts_of
+from anydiff_finitediff._packing import Packing
 
 _BLOCK = 2**20
 
@@ -38,14 +39,14 @@ def quadratic(differences: Differences, dxs: Arrays | None) -> tuple[Array, Arra
             second, error = _hessian(differences, legs)
         else:
             second, error = _product(differences, legs, site.inputs.pack(dxs, 1))
-        estimates = [_outputs_first(differences, e, errors=True) for e in (first.error, error)]
+        estimates = [_outputs_first(site.outputs, e, errors=True) for e in (first.error, error)]
         differences.report(2, estimates if differences.adaptive else None)
-        return _outputs_first(differences, first.value), _outputs_first(differences, second)
+        return _outputs_first(site.outputs, first.value), _outputs_first(site.outputs, second)
 
 
-def _outputs_first(differences: Differences, values: Array, *, errors: bool = False) -> Array:
+def _outputs_first(outputs: Packing, values: Array, *, errors: bool = False) -> Array:
     """From a last axis of packed outputs to a first axis of their entries."""
-    outputs, shape = differences.site.outputs, values.shape[:-1]
+    shape = values.shape[:-1]
     rows = values.reshape(int(np.prod(shape)), outputs.size)
     leaves = outputs.magnitudes(rows) if errors else outputs.unpack(rows)
     parts = [np.moveaxis(a.reshape(*shape, int(np.prod(a.shape[1:]))), -1, 0) for a in leaves]
@@ -61,8 +62,8 @@ def _measure(differences: Differences, lines: Lines, first: Estimates) -> _Legs:
 def _reach(differences: Differences, lines: Lines, found: Estimates) -> Array:
     """A step for each line that suits all outputs."""
     reach = np.fmin.reduce(found.reach, axis=1, initial=np.inf)
-    reach = np.where(np.isfinite(reach), reach, np.minimum(lines.wide / 16, differences.step or np.inf))
-    return np.minimum(reach, np.maximum(lines.ahead, lines.behind))
+    reach = np.where(np.isfinite(reach), reach, np.minimum(lines.extent / 16, differences.step or np.inf))
+    return np.minimum(reach, lines.room)
 
 
 def _mixed(differences: Differences, sums: Lines, a: _Legs, b: _Legs, unit: Array) -> tuple[Array, Array]:
@@ -103,8 +104,7 @@ def _product(differences: Differences, legs: _Legs, direction: Array) -> tuple[A
             moves[np.arange(len(block)), block] += a.length
             unit = abs(moves).max(axis=1, initial=0)
             rows, places = np.nonzero(moves)
-            starts = np.flatnonzero(np.diff(rows, prepend=-1))
-            sums = Lines(site, starts, places, moves[rows, places] / unit[rows])
+            sums = Lines(site, starts_of(rows), places, moves[rows, places] / unit[rows])
             value, error = _mixed(differences, sums, a, b, unit)
             result[:, block] += np.stack([gain * value, abs(gain) * error])
     return result[0], result[1]

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from anydiff.extend import Array, Arrays, Coordinates, Flat, errors
 from anydiff_finitediff import _bounds, _estimates
-from anydiff_finitediff._packing import Packing, limits
+from anydiff_finitediff._packing import Packing
 
 
 class Site:
     """`x`, `y` and the bounds as float64 vectors. Making one evaluates `f` once, at `xs`."""
 
-    def __init__(self, f: Flat, xs: Arrays, coordinates: Coordinates | None, bounds: Array = None) -> None:
+    def __init__(self, f: Flat, xs: Arrays, coordinates: Coordinates | None, bounds: Any = None) -> None:
         self.f, self._coordinates = f, coordinates
         self.inputs = Packing(xs)
         self.x = self.inputs.pack(xs, 1)[0].copy()
-        self.x_eps = self.inputs.each([limits(dtype)[0] for dtype in self.inputs.dtypes])
-        self.x_tiny = self.inputs.each([limits(dtype)[1] for dtype in self.inputs.dtypes])
+        self.x_eps, self.x_tiny = self.inputs.limits()
         self.bounded = bounds is not None
         self.lower, self.upper = self._box(bounds)
         with _estimates.listening() as self.inner:
             self.ys = f(xs)
         self.outputs = Packing(self.ys)
         self.y = self.outputs.pack(self.ys, 1)[0].copy()
-        self.y_eps = self.outputs.each([limits(dtype)[0] for dtype in self.outputs.dtypes])
-        self.y_tiny = self.outputs.each([limits(dtype)[1] for dtype in self.outputs.dtypes])
+        self.y_eps, self.y_tiny = self.outputs.limits()
         self.eps = max(float(self.y_eps.max(initial=2.0**-52)), self.inner.relative)
         """The relative accuracy of `f`, as far as can be told without probing."""
+
+    @property
+    def coarsest_eps(self) -> float:
+        """`eps`, or the precision of `x` if that is worse."""
+        return max(self.eps, float(self.x_eps.max(initial=0)))
+
+    def sizes(self, places: Array) -> Array:
+        """The distance over which `f` is first taken to vary: the entry itself, or 1 in place of zero."""
+        size = abs(self.x[places])
+        return np.where(size > self.x_tiny[places] / np.sqrt(self.x_eps[places]), size, 1.0)
+
+    def extents(self, places: Array) -> Array:
+        """The size of each entry, or 1 if that is more."""
+        return np.maximum(abs(self.x[places]), 1)
 
     def name(self, place: int) -> str:
         entry, part = self.inputs.entry(place)
@@ -40,7 +54,7 @@ class Site:
         with np.errstate(over="ignore"):
             return self.inputs.pack(self.inputs.unpack(vector[None]), 1)[0]
 
-    def _box(self, bounds: Array) -> tuple[Array, Array]:
+    def _box(self, bounds: Any) -> tuple[Array, Array]:
         lower, upper = np.full(self.x.size, -np.inf), np.full(self.x.size, np.inf)
         if bounds is None:
             return lower, upper

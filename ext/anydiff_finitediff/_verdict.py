@@ -8,16 +8,16 @@ import numpy as np
 
 from anydiff.extend import Array
 from anydiff_finitediff import _extrapolate
+from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._fine_structure import weigh_fine_structure
 from anydiff_finitediff._samples import POOR, TARGET, WORTH_A_LEAP, Columns, Samples
 from anydiff_finitediff._wishes import SATISFIED, lookout, refinement
 
 
 class Verdict(NamedTuple):
-    value: Array
-    error: Array
-    reach: Array
-    poor: Array
+    """Every array has an entry for each column."""
+
+    estimates: Estimates
     surprise: Array
     """By how much, beyond noise, the ordinary steps failed to predict the pilot."""
     wish: Array
@@ -37,11 +37,11 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
 
     slope, scale = at(runs.slope, row), samples.scale(row)
     if order == 2:
-        scale = np.fmax(scale, 0.01 * abs(slope) / ladder.wide)
+        scale = np.fmax(scale, 0.01 * abs(slope) / ladder.extent)
     # Where f is like a power of t, no step gives a small relative error; slopes far out set the scale.
     last = (np.isfinite(samples.t) & (samples.level <= ladder.usual)).sum(axis=0)
     far = np.fmax(*(samples.quotient(np.maximum(last - i, 0), slope) for i in (1, 2)))
-    far = np.fmin(far, np.maximum(abs(columns.y), 1) / ladder.wide**order)
+    far = np.fmin(far, np.maximum(abs(columns.y), 1) / ladder.extent**order)
     poor = ~(error <= ladder.eps ** POOR[order] * np.fmax(scale, far))
     target = np.maximum(ladder.eps ** TARGET[order], 1e-10) * np.fmax(scale, 1e-3 * far)
 
@@ -70,7 +70,8 @@ def judge(columns: Columns, order: int, inner_error: float) -> Verdict:
     reach = 2 * np.fmax.reduce(np.where(good, abs(samples.t), np.nan))
     pilot = (samples.level < ladder.pilot).sum(axis=0)
     surprise = at(runs.misfit, pilot) - 10 * at(samples.noise, pilot)
-    return Verdict(*_likeliest(samples, row, error), np.where(flat, np.inf, reach), poor, surprise, wish)
+    estimates = Estimates(*_likeliest(samples, row, error), np.where(flat, np.inf, reach), poor)
+    return Verdict(estimates, surprise, wish)
 
 
 def _likeliest(samples: Samples, row: Array, error: Array) -> tuple[Array, Array]:
