@@ -9,8 +9,9 @@ import numpy as np
 
 from anydiff._backend import Backend
 from anydiff._framework import Array
+from anydiff.testing._arrays import is_sparse, largest
 from anydiff.testing._question import Plain, Question
-from anydiff.testing._table import Axis, Table, is_sparse, largest
+from anydiff.testing._table import Axis, Table
 from anydiff_finitediff import ComplexStep, FiniteDiff, _estimates
 
 SAFETY = 10.0
@@ -24,14 +25,14 @@ class Accuracy:
     def __init__(self, backend: Backend, order: int) -> None:
         self._inner, self._order = backend.first_order(), order
         self._outer = backend.second_order()[0] if order == 2 else self._inner
-        self.estimates = isinstance(self._outer, FiniteDiff) and self._outer.method == "adaptive"
+        self.has_estimates = isinstance(self._outer, FiniteDiff) and self._outer.method == "adaptive"
         """Whether it estimates the error of each entry."""
         self._record, self._heard = _estimates.Record(), _estimates.Inner()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         with _estimates.recording() as self._record, contextlib.ExitStack() as stack:
-            if not self.estimates:
+            if not self.has_estimates:
                 self._heard = stack.enter_context(_estimates.listening())
             yield
 
@@ -51,13 +52,14 @@ class Accuracy:
 
     def of_product(self, table: Table) -> Array:
         """The allowance for the result of one `pushforward`."""
-        return SAFETY * self._rows().T if self._rows().shape == table.values.T.shape else self.overall(table)
+        found = self._rows().T
+        return SAFETY * found if found.shape == table.values.shape else self.overall(table)
 
     def of(self, question: Question, order: int, table: Table) -> Array:
         """The allowance for one result of the operator."""
         if order == 0 or (order < self._order and self._inner.exact and not self._outer.exact):
             return 0.0
-        if not self._record or not self.estimates or is_sparse(table.values):
+        if not self._record or not self.has_estimates or is_sparse(table.values):
             return self.overall(table)
         if self._order == 2 and self._outer == self._inner and not np.iscomplexobj(question.point):
             found = self._record[-1][order - 1]  # The stencils give the estimates of both orders.
@@ -76,7 +78,7 @@ class Accuracy:
     def _rows(self) -> Array:
         """The estimates, with a row for each direction and a column for each entry of the output."""
         batches = [[e.reshape(len(e), e.size // max(len(e), 1)) for e in batch] for batch in self._record]
-        if not self.estimates or not any(batches):
+        if not self.has_estimates or not any(batches):
             return np.zeros((0, 0))
         return np.block(batches)
 

@@ -15,8 +15,9 @@ from anydiff._operators import hvp, pushforward
 from anydiff._prepare import prepare
 from anydiff._sparse import Sparse
 from anydiff.testing._accuracy import Accuracy
+from anydiff.testing._arrays import is_sparse
 from anydiff.testing._question import MOST_DENSE, Question
-from anydiff.testing._table import POINT, Axis, Table, is_sparse, read
+from anydiff.testing._table import POINT, Axis, Table, read
 
 
 class Answer:
@@ -30,7 +31,7 @@ class Answer:
         self.seconds = 0.0
         self.exception: Exception | None = None
         self.warnings: list[str] = []
-        self.estimates = False
+        self.has_estimates = False
         """Whether the backend estimates its own error."""
         self.nominal = 0.0
         """Otherwise, the relative error that is usual for it."""
@@ -58,11 +59,11 @@ class Answer:
     def _can_afford(self) -> bool:
         question, backend = self.question, self.backend
         assert backend is not None
-        if not question.is_large or (
-            isinstance(backend, Sparse) and question.kind in ("jacobian", "hessian")
-        ):
+        if not question.is_large:
             return True
         if question.kind in ("jacobian", "hessian"):
+            if isinstance(backend, Sparse):
+                return True
             _, rows, columns = question.form(question.operator.order, backend)
             if rows.size * columns.size > MOST_DENSE:
                 return False
@@ -85,10 +86,8 @@ class Answer:
             start = time.perf_counter()
             self.result = call(question.x, *question.args)
             self.seconds = time.perf_counter() - start
-        for order, table in question.tables(
-            self.result[0] if question.has_aux else self.result, backend
-        ).items():
-            self.tables[order] = table._replace(error=accuracy.of(question, order, table))
+        for order, table in question.tables(question.without_aux(self.result), backend).items():
+            self.tables[order] = table._replace(allowance=accuracy.of(question, order, table))
         self._note(accuracy)
 
     def _run_along_directions(self) -> None:
@@ -97,13 +96,11 @@ class Answer:
             if order:
                 self.sketches(order)
             else:
-                self.tables[0] = read(
-                    question.value(self.backend), *question.form(0, self.backend), question.eps
-                )
+                self.tables[0] = question.table(0, question.value(self.backend), self.backend)
 
     def _note(self, accuracy: Accuracy) -> None:
         self.warnings += accuracy.warnings
-        self.estimates, self.nominal = accuracy.estimates, accuracy.nominal(self.question.eps)
+        self.has_estimates, self.nominal = accuracy.has_estimates, accuracy.nominal(self.question.eps)
 
     def whole(self, order: int) -> Table | None:
         """The dense table, if there is one of bearable size."""
@@ -119,7 +116,7 @@ class Answer:
 
     def has_nan(self) -> bool:
         tables = [*self.tables.values(), *(t for tables in self._sketches.values() for t in tables)]
-        return any(np.isnan(t.values.data if is_sparse(t.values) else t.values).any() for t in tables)
+        return any(np.isnan(t.stored).any() for t in tables)
 
     def along(self, order: int, u: Array, v: Array) -> Table:
         """One column: `J u` for a Jacobian, `u H v` for a Hessian, and Re<result, u> for the rest."""
@@ -138,13 +135,13 @@ class Answer:
             table = _times(table, u if name == "jacobian" else v)
             if name == "jacobian":
                 return table
-        column = table._replace(values=table.values.T.conj(), error=np.transpose(table.error))
+        column = table._replace(values=table.values.T.conj(), allowance=np.transpose(table.allowance))
         product = _times(column, u)
         return product._replace(name=name, values=product.values.real)
 
     def _push(self, order: int, u: Array, v: Array) -> Table:
         assert self.backend is not None
-        question, rows = self.question.plain(), Axis.of(self.question.output(self.backend))
+        question, rows = self.question.without_models(), Axis.of(self.question.output(self.backend))
         if order == 1:
             return self._measure(1, pushforward, u, rows)
         outer, inner = self.backend.second_order()
@@ -152,7 +149,7 @@ class Answer:
         again = Answer(Question(pushforward, slope, question.x, (None,)), outer)
         table = again._measure(1, pushforward, u, rows)
         self.warnings += again.warnings
-        self.estimates, self.nominal = again.estimates, again.nominal
+        self.has_estimates, self.nominal = again.has_estimates, again.nominal
         return table
 
     def _measure(self, order: int, op: Callable[..., Any], seed: Array, rows: Axis) -> Table:
@@ -162,20 +159,21 @@ class Answer:
             result = self.question.ask(op, self.backend, self.question.tangent(seed))
         self._note(accuracy)
         table = read(result, op.__name__, rows, POINT, self.question.eps)
-        return table._replace(error=accuracy.of_product(table))
+        return table._replace(allowance=accuracy.of_product(table))
 
 
 def _slope(question: Question, backend: Backend, v: Any, x: Any) -> Any:
-    result = pushforward(question.f, backend, x, v, *question.constants, **question.options)
-    return result[0] if question.has_aux else result
+    return question.without_aux(
+        pushforward(question.f, backend, x, v, *question.constants, **question.options)
+    )
 
 
 def _times(table: Table, vector: Array) -> Table:
-    """The product, with errors that add as random ones do. Entries that meet a zero stay out, even NaN."""
+    """The product, whose allowances add as random errors do. Entries that meet a zero stay out, even NaN."""
     used = np.flatnonzero(vector)
     values, weights = table.values[:, used], abs(vector[used]) ** 2
-    error = np.asarray(table.error)
-    squares = error[:, used] ** 2 @ weights if error.ndim else error**2 * weights.sum()
+    allowance = np.asarray(table.allowance)
+    squares = allowance[:, used] ** 2 @ weights if allowance.ndim else allowance**2 * weights.sum()
     squares = squares + (2 * table.eps) ** 2 * (abs(values) ** 2 @ weights)
     product = (values @ vector[used])[:, None]
-    return table._replace(columns=POINT, values=product, error=np.sqrt(squares)[:, None])
+    return table._replace(columns=POINT, values=product, allowance=np.sqrt(squares)[:, None])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from anydiff._framework import Array
-from anydiff.testing._table import POINT, Table, largest
+from anydiff.testing._arrays import is_narrow, largest
+from anydiff.testing._table import POINT, Table
 
 
 def likely_cause(got: Table, want: Table, bad: Array) -> str | None:
@@ -22,7 +23,7 @@ def likely_cause(got: Table, want: Table, bad: Array) -> str | None:
         return "a singular point, or an overflow."
     if _is_transposed(got, want, bad):
         return "a transpose: the right numbers, with rows and columns swapped."
-    if got.eps < 1e-10 and np.median(abs(a - b) / np.maximum(abs(a), abs(b))) < 1e-6:
+    if not is_narrow(got.eps) and np.median(abs(a - b) / np.maximum(abs(a), abs(b))) < 1e-6:
         return "a step in float32, or one as coarse: about seven digits agree where float64 has sixteen."
     touched = np.zeros_like(bad)
     for down, across in _blocks(got):

@@ -20,12 +20,12 @@ from anydiff._values.leaves import as_array, is_scalar_list
 from anydiff.errors import UnsupportedInputError, UnsupportedOutputError, UntraceableError
 from anydiff.testing import _scenarios
 from anydiff.testing._answer import Answer
-from anydiff.testing._compare import known
+from anydiff.testing._arrays import eps_of, is_sparse, joined, widened
 from anydiff.testing._judge import Verdict, judge
 from anydiff.testing._question import Question
+from anydiff.testing._referee import known
 from anydiff.testing._report import Report, Row, insist, row_for
 from anydiff.testing._scenarios import Scenario
-from anydiff.testing._table import eps_of, is_sparse, joined, widened
 
 
 def check_backend(backend: BackendSpec, scenarios: Iterable[Scenario] | None = None) -> Report:
@@ -64,10 +64,8 @@ def _run(backend: Backend, s: Scenario, prepared: bool) -> Row:
         return row_for(answer, Verdict(np.nan, "It changed the caller's x."), label)
     verdict = judge(answer, known(question, s.expected))
     if not verdict.fault:
-        result, expected = (answer.result, s.expected)
-        fault = _misshapen(
-            question, result[0] if s.has_aux else result, expected[0] if s.has_aux else expected
-        )
+        result, expected = answer.result, s.expected
+        fault = _misshapen(question, question.without_aux(result), question.without_aux(expected))
         if s.has_aux and not fault and not _same(result[1], expected[1], question.eps):
             fault = f"aux is {result[1]!r} where {expected[1]!r} belongs."
         verdict = verdict._replace(fault=fault)
@@ -76,7 +74,7 @@ def _run(backend: Backend, s: Scenario, prepared: bool) -> Row:
 
 def _elsewhere(question: Question) -> Question:
     """A point to prepare at. A model cannot be moved without changing its type."""
-    return question.moved(question.point / 64) if question.plain() is question else question
+    return question.moved(question.point / 64) if question.without_models() is question else question
 
 
 def _may_refuse(backend: Backend, question: Question, error: Exception) -> bool:
@@ -88,9 +86,10 @@ def _may_refuse(backend: Backend, question: Question, error: Exception) -> bool:
 
 def _misshapen(question: Question, result: Any, expected: Any) -> str:
     """What is wrong with the result apart from its numbers."""
-    keep, home = question.operator.keep, framework_of(read_input(question.x)[1][0])
-    parts = zip(*(((result,), (expected,)) if len(keep) == 1 else (result, expected)), strict=True)
-    for order, (got, want) in zip(keep, parts, strict=True):
+    home, wanted = framework_of(read_input(question.x)[1][0]), question.by_order(expected)
+    precisions = {eps_of([spec]) for spec in question.inputs.specs}
+    for order, got in question.by_order(result).items():
+        want = wanted[order]
         if is_sparse(got) or is_sparse(want):
             continue
         name, (leaves, structure) = question.form(order)[0], tree.flatten(got)
@@ -99,7 +98,6 @@ def _misshapen(question: Question, result: Any, expected: Any) -> str:
         for path, leaf in zip(tree.paths(structure), leaves, strict=True):
             if (a := as_array(leaf)) is None or not spec_of(a).is_inexact:
                 continue
-            precisions = {eps_of([spec]) for spec in question.inputs.specs}
             if a is not leaf or framework_of(a) is not home or eps_of([spec_of(a)]) not in precisions:
                 return (
                     f"{locate(name, path)} is a {type(leaf).__name__} of {describe(leaf)}, but x is "

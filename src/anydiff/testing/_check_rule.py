@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,16 +14,15 @@ from anydiff import _registry as registry
 from anydiff._backend import Backend, Mode
 from anydiff._operators import Function, Keywords, jacobian, pullback, pushforward
 from anydiff._registry import BackendSpec
-from anydiff._rules.custom_rule import CustomRule
 from anydiff._rules.wrapper import Wrapper
-from anydiff._values.describe import a_type, name_and_place
+from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout
 from anydiff.errors import BackendConfigError, BackendUnavailableError, UnsupportedInputError
 from anydiff.testing._answer import Answer
-from anydiff.testing._compare import sharpened
-from anydiff.testing._given import Given
+from anydiff.testing._given import Given, differences_for, own_modes, unwrapped
 from anydiff.testing._judge import judge
 from anydiff.testing._question import Question
+from anydiff.testing._referee import sharpened
 from anydiff.testing._report import Report, Row, insist, row_for
 from anydiff.testing._table import Axis
 from anydiff_finitediff import FiniteDiff
@@ -75,30 +73,15 @@ def check_rule(
             "Pass an exact backend, or order=1.",
             backend=host,
         )
-    check = _Check(*_unwrapped(g, kwargs), x, args, host)
-    rows, note = list(check.first_order()), ""
+    check = _Check(*unwrapped(g, kwargs), x, args, host)
+    # At first order the rules run directly, on no backend that the user could name.
+    rows, note = [dataclasses.replace(row, backend=None) for row in check.first_order()], ""
     if order == 2 and all(row.ok for row in rows):
         rows += check.second_order()
         if any(row.exception for row in rows):
             note = "If the rules are not meant to be differentiated, pass order=1."
     title = f"rules of {name_and_place(check.g)} at {check.layout}"
     return insist(Report(title, "check", rows, note=note))
-
-
-def _unwrapped(g: Any, kwargs: Keywords) -> tuple[Wrapper, Keywords]:
-    if isinstance(g, functools.partial) and not g.args:
-        return _unwrapped(g.func, {**g.keywords, **(kwargs or {})})
-    if isinstance(g, types.MethodType) and isinstance(
-        wrapper := getattr(g.__func__, "__self__", None), Wrapper
-    ):
-        return wrapper._bound(lambda f: types.MethodType(f, g.__self__)), kwargs
-    if not isinstance(g, Wrapper):
-        raise UnsupportedInputError(
-            f"check_rule got {a_type(g)}, which has no rule of its own.",
-            "Pass what `custom_rule`, `implicit` or `DifferentiateWith` returned. For any other function, "
-            "use `assert_agree` with an exact backend and FiniteDiff().",
-        )
-    return g, kwargs
 
 
 class _Check:
@@ -109,11 +92,9 @@ class _Check:
         self._whole = Question(jacobian, g, x, args, kwargs=kwargs)
         self.layout = self._whole.layout
         self._sources: dict[Mode, Layout] = {"forward": self.layout, "reverse": self._whole.output()}
-        # A rule that is derived from the other has nothing of its own to get wrong.
-        given = g._rules if isinstance(g, CustomRule) else {}
-        self._modes = [mode for mode in _OPERATORS if mode in given or not given]
+        self._modes = own_modes(g)
         self._rng = np.random.default_rng(0)
-        self._differences = _differences_for(g)
+        self._differences = differences_for(g)
 
     def _given(self, mode: Mode, x: Any) -> Given:
         return Given(self.g, x, self._args, self._kwargs, mode, self._host or FiniteDiff())
@@ -138,7 +119,7 @@ class _Check:
             answer = Answer(question, self._given(mode, self._x)).run()
             name = _OPERATORS[mode].__name__
             label = f"{name} against {'differences' if mode == 'forward' else 'the adjoint of differences'}"
-            yield dataclasses.replace(_row(answer, shared or self._referee(question), label), backend=None)
+            yield _row(answer, shared or self._referee(question), label)
             if answer.exception is None:
                 yield self._linearity(mode, f"{name} is linear")
 
@@ -150,12 +131,12 @@ class _Check:
         answers = [Answer(self._seeded(mode, seed), given).run() for seed in (u, v, 64 * v + 16 * u)]
         mixture = Answer(answers[2].question, None, "the same mixture of its results for two seeds")
         if failed := [answer for answer in answers if answer.exception]:
-            return dataclasses.replace(row_for(failed[0], None, label), backend=None)
+            return row_for(failed[0], None, label)
         a, b = answers[0].tables[1], answers[1].tables[1]
-        error = 64 * (a.error + b.error + 256 * a.eps * (a.scale + b.scale))
-        mixture.tables[1] = a._replace(values=64 * b.values + 16 * a.values, error=error)
+        allowance = 64 * (a.allowance + b.allowance + 256 * a.eps * (a.scale + b.scale))
+        mixture.tables[1] = a._replace(values=64 * b.values + 16 * a.values, allowance=allowance)
         verdict = judge(answers[2], mixture)._replace(cause="the rule is not linear in its seed.")
-        return dataclasses.replace(row_for(answers[2], verdict, label), backend=None, _answer=None)
+        return dataclasses.replace(row_for(answers[2], verdict, label), _answer=None)
 
     def second_order(self) -> list[Row]:
         hosts = [self._host] if self._host else _installed_hosts()
@@ -194,12 +175,6 @@ def _row(answer: Answer, referee: Answer, label: str) -> Row:
     verdict = judge(answer, referee)
     answer.warnings += referee.warnings
     return row_for(answer, verdict, label)
-
-
-def _differences_for(g: Wrapper) -> Backend:
-    """The referee keeps to any bounds that the function's own differences have."""
-    own = getattr(g, "_inner", None)
-    return FiniteDiff(bounds=own.bounds) if isinstance(own, FiniteDiff) else FiniteDiff()
 
 
 def _installed_hosts() -> list[Backend]:

@@ -1,26 +1,22 @@
-"""`compare` and `assert_agree`: choosing the referee, and holding every backend to it."""
+"""`compare` and `assert_agree`: holding every backend to one referee."""
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from anydiff import _registry as registry
 from anydiff._backend import Backend
 from anydiff._operators import Function, Keywords, request_for
 from anydiff._registry import BackendSpec
 from anydiff._values.call import read_call
-from anydiff.errors import TangentMismatchError, UnsupportedInputError
+from anydiff.errors import UnsupportedInputError
 from anydiff.testing._answer import Answer
 from anydiff.testing._judge import Verdict, judge
 from anydiff.testing._question import Plain, Question
+from anydiff.testing._referee import arbitrated, best_of, known
 from anydiff.testing._report import Report, insist, row_for
-from anydiff.testing._table import MisfitError, largest
-from anydiff_finitediff import FiniteDiff
 
 
 def compare(
@@ -65,10 +61,10 @@ def compare(
     verdicts: dict[Answer, Verdict] = {}
     objection = note = ""
     if results:
-        referee = known(question, expected) if expected is not None else _referee(results)
+        referee = known(question, expected) if expected is not None else best_of(results)
         verdicts = _verdicts(results, referee, rtol)
-        if expected is None and not referee.estimates and any(v.fault for v in verdicts.values()):
-            other = _arbitrated(question, results, rtol)
+        if expected is None and not referee.has_estimates and any(v.fault for v in verdicts.values()):
+            other = arbitrated(question, results, rtol)
             again = _verdicts(results, other, rtol) if other else {}
             if other and any(v.fault for v in again.values()):  # It may move the blame, but not lift it.
                 referee, verdicts = other, again
@@ -108,63 +104,10 @@ def _listed(backends: Any) -> list[Backend]:
     return [registry.backend(spec) for spec in ([backends] if alone else backends)]
 
 
-def known(question: Question, expected: Any) -> Answer:
-    """The answer that the user gave, with or without `aux`."""
-    answer = Answer(question, None, "`expected`")
-    if question.has_aux and isinstance(expected, tuple) and len(expected) == 2:
-        with contextlib.suppress(MisfitError):
-            answer.tables = question.tables(expected[0])
-    try:
-        answer.tables = answer.tables or question.tables(expected)
-    except MisfitError as error:
-        answer.exception = TangentMismatchError(
-            f"`expected` does not fit the result: {error}.", "Give it as the operator returns it."
-        )
-    return answer
-
-
-def sharpened(answer: Answer) -> Answer:
-    """Differences taken again in float64, if `x` is narrower and `f` is the better for it."""
-    if answer.question.eps < 1e-10:
-        return answer
-    wide = Answer(answer.question.widened(), answer.backend, f"{answer.label} in float64").run()
-    if wide.exception or wide.has_nan():
-        return answer
-    return wide if answer.exception or _doubt(wide) <= _doubt(answer) else answer
-
-
-def _doubt(answer: Answer) -> float:
-    order = answer.question.operator.order
-    return largest((answer.tables.get(order) or answer.sketches(order)[0]).error)
-
-
-def _referee(results: Sequence[Answer]) -> Answer:
-    """Differences come first, as they use no rule and no trace."""
-
-    def rank(answer: Answer) -> tuple[bool, ...]:
-        return answer.has_nan(), not answer.only_evaluates, not answer.estimates
-
-    best = min(results, key=rank)
-    return sharpened(best) if best.only_evaluates and len(results) > 1 else best
-
-
-def _arbitrated(question: Question, results: Sequence[Answer], rtol: float | None) -> Answer | None:
-    """When results differ and none knows its own error, adaptive differences say which to believe."""
-    if any(getattr(a.backend and a.backend.first_order(), "bounds", None) for a in results):
-        return None
-    arbiter = sharpened(Answer(question, FiniteDiff()).run())
-    if arbiter.exception or arbiter.has_nan():
-        return None
-    if not (finite := [answer for answer in results if not answer.has_nan()]):
-        return arbiter
-    candidates = [sharpened(answer) if answer.only_evaluates else answer for answer in finite]
-    return min(candidates, key=lambda answer: np.nan_to_num(judge(answer, arbiter, rtol).error, nan=np.inf))
-
-
 def _verdicts(results: Sequence[Answer], referee: Answer, rtol: float | None) -> dict[Answer, Verdict]:
     verdicts = {answer: judge(answer, referee, rtol) for answer in results}
     # A rough referee could pass exact backends that differ among themselves.
-    exact = [a for a in results if not verdicts[a].fault and not a.only_evaluates and not a.estimates]
+    exact = [a for a in results if not verdicts[a].fault and not a.only_evaluates and not a.has_estimates]
     if len(exact) > 1 and referee not in exact and referee.backend is not None:
         nearest = min(exact, key=lambda answer: verdicts[answer].error)
         for answer in exact:

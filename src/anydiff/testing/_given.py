@@ -1,21 +1,59 @@
-"""A wrapped function's own rules as a backend, so that they run with no framework around them."""
+"""A wrapped function's own rules as a backend, so that they run with no framework around them.
+
+This is the only file of the kit that looks inside a `Wrapper`.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import types
 from typing import Any
 
 from anydiff._backend import Backend, Linearization, Mode
 from anydiff._framework import Arrays, Flat, Framework
 from anydiff._operators import Keywords
+from anydiff._rules.custom_rule import CustomRule
 from anydiff._rules.guard import Guard
 from anydiff._rules.rule import received
 from anydiff._rules.wrapper import Call, Wrapper
 from anydiff._values.arrays import precision, spec_of
 from anydiff._values.call import read_call
+from anydiff._values.describe import a_type
 from anydiff._values.home import at_home, home_of
 from anydiff._values.layout import read_input
+from anydiff.errors import UnsupportedInputError
 from anydiff.testing._question import Plain
+from anydiff_finitediff import FiniteDiff
+
+
+def unwrapped(g: Any, kwargs: Keywords) -> tuple[Wrapper, Keywords]:
+    if isinstance(g, functools.partial) and not g.args:
+        return unwrapped(g.func, {**g.keywords, **(kwargs or {})})
+    if isinstance(g, types.MethodType) and isinstance(
+        wrapper := getattr(g.__func__, "__self__", None), Wrapper
+    ):
+        return wrapper._bound(lambda f: types.MethodType(f, g.__self__)), kwargs
+    if not isinstance(g, Wrapper):
+        raise UnsupportedInputError(
+            f"check_rule got {a_type(g)}, which has no rule of its own.",
+            "Pass what `custom_rule`, `implicit` or `DifferentiateWith` returned. For any other function, "
+            "use `assert_agree` with an exact backend and FiniteDiff().",
+        )
+    return g, kwargs
+
+
+def own_modes(g: Wrapper) -> list[Mode]:
+    """The modes to check. A rule that is derived from the other has nothing of its own to get wrong."""
+    given = g._rules if isinstance(g, CustomRule) else {}
+    modes: list[Mode] = ["forward", "reverse"]
+    return [mode for mode in modes if mode in given or not given]
+
+
+def differences_for(g: Wrapper) -> Backend:
+    """The referee keeps to any bounds that the function's own differences have."""
+    own = getattr(g, "_inner", None)
+    return FiniteDiff(bounds=own.bounds) if isinstance(own, FiniteDiff) else FiniteDiff()
 
 
 class _Host(Framework):

@@ -11,10 +11,11 @@ import numpy as np
 from anydiff._framework import Array
 from anydiff.testing._accuracy import SAFETY
 from anydiff.testing._answer import Answer
+from anydiff.testing._arrays import is_narrow, largest
 from anydiff.testing._causes import likely_cause, pattern
-from anydiff.testing._table import POINT, Table, largest
+from anydiff.testing._table import POINT, Table
 
-NARROW_RTOL = 3e-5
+_NARROW_RTOL = 3e-5
 _PROBES = 8
 _LEAST_AGREEMENT = 0.1
 """A poor error estimate excuses no difference beyond this share of the largest entry."""
@@ -34,7 +35,7 @@ def judge(answer: Answer, referee: Answer, rtol: float | None = None) -> Verdict
     failure = referee.exception
     if failure is None:
         try:
-            if answer.backend is referee.backend and answer.estimates and not answer.has_nan():
+            if answer.backend is referee.backend and answer.has_estimates and not answer.has_nan():
                 # It is the referee, or was before that ran in float64. Its rounding is no fault of `f`.
                 return Verdict(max(_distance(answer, referee, k) for k in answer.question.operator.keep))
             verdict = _judge(answer, referee, rtol)
@@ -46,10 +47,10 @@ def judge(answer: Answer, referee: Answer, rtol: float | None = None) -> Verdict
 
 def _judge_wide(answer: Answer, referee: Answer, rtol: float | None) -> Verdict | None:
     """Rounding goes away in float64 and a fault does not. `None` unless one is found."""
-    if referee.question.eps >= answer.question.eps or answer.estimates or answer.nominal:
+    if referee.question.eps >= answer.question.eps or answer.has_estimates or answer.nominal:
         return None
     wide = Answer(answer.question.widened(), answer.backend).run()
-    verdict = None if wide.exception else _judge(wide, referee, max(rtol or 0, NARROW_RTOL))
+    verdict = None if wide.exception else _judge(wide, referee, max(rtol or 0, _NARROW_RTOL))
     return verdict._replace(fault=f"In float64, {verdict.fault}") if verdict and verdict.fault else None
 
 
@@ -87,8 +88,8 @@ def _gap(a: Table, b: Table) -> Array:
 def _rounding(got: Table, want: Table, scale: float, rtol: float | None) -> Array:
     """What the dtype allows. A small entry may be what is left of terms as large as `scale`."""
     eps, size = max(got.eps, want.eps), np.nan_to_num(abs(want.values), posinf=0)
-    if eps > 1e-10:
-        return (max(NARROW_RTOL, 16 * eps) if rtol is None else rtol) * size + 8 * eps * scale
+    if is_narrow(eps):
+        return (max(_NARROW_RTOL, 16 * eps) if rtol is None else rtol) * size + 8 * eps * scale
     # float64 has the digits to hold a small entry to five of its own, unless it is zero to rounding.
     is_zero = np.maximum(abs(got.values), size) <= 16 * eps * scale
     floor = np.where(is_zero, 32 * eps * scale, np.minimum(1e-5 * size, 256 * eps * scale))
@@ -104,8 +105,8 @@ def _inexact_values(got: Table, want: Table, scale: float, rtol: float | None) -
     allowed = np.where(is_zero, 1e-8 * scale, 1e-6 * size + np.minimum(1e-5 * size, 1e-8 * scale))
     # An entry that just fits float32, and is no round number, was computed in it. No solver explains that.
     digits = np.frexp(got.values.real)[0]
-    is_narrow = (digits * 2**24 % 1 == 0) & (digits * 2**14 % 1 != 0)
-    return np.where(is_narrow & ~is_zero, 0.0, allowed)
+    fits_float32 = (digits * 2**24 % 1 == 0) & (digits * 2**14 % 1 != 0)
+    return np.where(fits_float32 & ~is_zero, 0.0, allowed)
 
 
 class _Pair(NamedTuple):
@@ -118,19 +119,21 @@ class _Pair(NamedTuple):
         gap, scale = _gap(got, want), max(scale, want.scale)
         if self.referee.backend is None:
             gap[np.isnan(got.values) & np.isnan(want.values)] = 0.0
-        estimated = np.nan_to_num(got.error + want.error, nan=np.inf)
+        estimated = np.nan_to_num(got.allowance + want.allowance, nan=np.inf)
         if self.answer.warnings or self.referee.warnings:
             estimated = np.minimum(estimated, _LEAST_AGREEMENT * scale)
         allowed = _rounding(got, want, scale, self.rtol) + estimated
         if self.referee.only_evaluates:
             allowed = np.maximum(allowed, _inexact_values(got, want, scale, self.rtol))
         # A referee's estimate already holds its noise.
-        for answer in (self.answer,) if self.referee.estimates else (self.answer, self.referee):
+        for answer in (self.answer,) if self.referee.has_estimates else (self.answer, self.referee):
             allowed = allowed + _noise(answer, view, scale, gap - allowed)
         bad = ~(gap <= allowed) | np.isinf(gap)
         error = float(np.max(gap, initial=0.0)) / (scale or got.scale or 1.0)
         if not bad.any():
-            return Verdict(error, doubtful=bool((gap > NARROW_RTOL * abs(want.values) + want.error).any()))
+            return Verdict(
+                error, doubtful=bool((gap > _NARROW_RTOL * abs(want.values) + want.allowance).any())
+            )
         excess = np.nan_to_num(gap / np.maximum(allowed, 1e-8 * largest(allowed) + 1e-300), nan=np.inf)
         row, column = map(int, np.unravel_index(np.argmax(np.where(bad, excess, -1)), bad.shape))
         fault = f"{got.entry(row, column)} is {_number(got.values[row, column])}"
@@ -168,7 +171,9 @@ class _Pair(NamedTuple):
         return Verdict(error, verdict.fault, cause or _unless_pattern(verdict.cause))
 
     def _suspicion(self, got: Table, want: Table) -> float:
-        allowed = (got.error + want.error) / (SAFETY / 4) + 2 * max(got.eps, want.eps) * abs(want.values)
+        allowed = (got.allowance + want.allowance) / (SAFETY / 4) + 2 * max(got.eps, want.eps) * abs(
+            want.values
+        )
         return float(np.max(np.nan_to_num(_gap(got, want) / (allowed + 1e-300), nan=np.inf), initial=0.0))
 
     def _narrow(self, direction: Array, arguments: Callable[[Array], tuple[int, Array, Array]]) -> int:
@@ -177,7 +182,7 @@ class _Pair(NamedTuple):
             part[span.start : span.stop] = direction[span.start : span.stop]
             got, want = self.answer.along(*arguments(part)), self.referee.along(*arguments(part))
             # The halves are ranked by their differences, since each has an allowance of its own.
-            beyond = _gap(got, want) - (got.error + want.error) / SAFETY
+            beyond = _gap(got, want) - (got.allowance + want.allowance) / SAFETY
             return float(np.max(np.nan_to_num(beyond, nan=np.inf), initial=-np.inf))
 
         span = range(len(direction))
@@ -203,7 +208,9 @@ def _piece(order: int, i: int, j: int, answer: Answer) -> Table:
     table = answer.along(order, _unit(point, i), _unit(point, j))
     if columns is POINT and next(spec for _, spec, span in rows.leaves() if i < span.stop).is_complex:
         other = answer.along(order, 1j * _unit(point, i), _unit(point, j))
-        table = table._replace(values=table.values + 1j * other.values, error=table.error + other.error)
+        table = table._replace(
+            values=table.values + 1j * other.values, allowance=table.allowance + other.allowance
+        )
     return table._replace(
         name=name, rows=rows, columns=columns, offset=(0, i) if name == "jacobian" else (i, j)
     )

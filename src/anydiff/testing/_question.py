@@ -16,7 +16,8 @@ from anydiff._values.call import read_call
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout, read_input, read_output
 from anydiff._values.tangents import match
-from anydiff.testing._table import POINT, Axis, MisfitError, Table, eps_of, joined, read
+from anydiff.testing._arrays import eps_of, joined
+from anydiff.testing._table import POINT, Axis, MisfitError, Table, read
 
 _MOST_ENTRIES = 200
 """A backend with no reverse mode takes a pass for each entry of `x`. Past this many, it takes directions."""
@@ -60,7 +61,7 @@ class Question:
         self.eps = eps_of(self.inputs.specs)
         self._output: Layout | None = None
 
-    def plain(self) -> Question:
+    def without_models(self) -> Question:
         """The same call with each model in `x` as a dict of its parameters, which can be replaced."""
         layout = self.layout
         if layout.derivative == layout.structure:
@@ -70,7 +71,9 @@ class Question:
 
     def ask(self, op: Function, backend: Backend, *seed: Any) -> Any:
         """What any operator gives for this function and point, less `aux`."""
-        result = op(self.f, backend, self.x, *seed, *self.constants, **self.options)
+        return self.without_aux(op(self.f, backend, self.x, *seed, *self.constants, **self.options))
+
+    def without_aux(self, result: Any) -> Any:
         return result[0] if self.has_aux else result
 
     def value(self, backend: Backend | None = None) -> Any:
@@ -98,15 +101,19 @@ class Question:
         rows = self.inputs if like_x else Axis.of(self.output(backend))
         return name, rows, self.inputs if name in ("jacobian", "hessian") else POINT
 
-    def tables(self, result: Any, backend: Backend | None = None) -> dict[int, Table]:
+    def by_order(self, result: Any) -> dict[int, Any]:
+        """The parts of what the operator returns, less `aux`."""
         keep = self.operator.keep
         parts = (result,) if len(keep) == 1 else result
         if not isinstance(parts, (tuple, list)) or len(parts) != len(keep):
             raise MisfitError(f"{self.operator.name} returns {len(keep)} results")
-        return {
-            order: read(part, *self.form(order, backend), self.eps)
-            for order, part in zip(keep, parts, strict=True)
-        }
+        return dict(zip(keep, parts, strict=True))
+
+    def table(self, order: int, part: Any, backend: Backend | None = None) -> Table:
+        return read(part, *self.form(order, backend), self.eps)
+
+    def tables(self, result: Any, backend: Backend | None = None) -> dict[int, Table]:
+        return {order: self.table(order, part, backend) for order, part in self.by_order(result).items()}
 
     # Points and directions, as vectors
 
@@ -125,22 +132,22 @@ class Question:
 
     def moved(self, step: Array) -> Question:
         """The same call at `x + step`, with the same kinds of array."""
-        plain, arrays = self.plain(), list(self._arrays)
+        question, arrays = self.without_models(), list(self._arrays)
         for index, a in enumerate(self.inputs.cut(self.point + step)):
             framework, spec = framework_of(arrays[index]), self.inputs.specs[index]
             with framework.scope(spec.dtype in ("float64", "complex128")):
                 arrays[index] = cast(convert(a, framework, framework.device(arrays[index])), spec.dtype)
-        return Question(self.op, plain.f, plain.layout.fill(arrays), self.args, **self.options)
+        return Question(self.op, question.f, question.layout.fill(arrays), self.args, **self.options)
 
     def widened(self) -> Question:
         """The same call in float64."""
-        plain = self.plain()
-        template, arrays = read_call(plain.x, self.args, self.kwargs)
+        question = self.without_models()
+        template, arrays = read_call(question.x, self.args, self.kwargs)
         for index, a in enumerate(arrays):
             with framework_of(a).scope(True):
                 arrays[index] = cast(a, at_precision(spec_of(a), "float64").dtype)
         (x, *args), kwargs = template.bind(arrays)
-        return Question(self.op, plain.f, x, tuple(args), self.has_aux, kwargs)
+        return Question(self.op, question.f, x, tuple(args), self.has_aux, kwargs)
 
     @property
     def is_large(self) -> bool:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._framework import Array, Arrays, Spec
+from anydiff._framework import Array, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import cast, precision, spec_of, to_numpy
+from anydiff._values.arrays import spec_of
 from anydiff._values.describe import a_type, locate
 from anydiff._values.layout import Layout
 from anydiff._values.leaves import as_array, is_scalar_list
-
-_EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+from anydiff.testing._arrays import eps_of, is_sparse, largest, widened
 
 
 class MisfitError(ValueError):
@@ -75,7 +74,7 @@ class Table(NamedTuple):
     values: Array
     eps: float
     """Of the narrowest dtype that it was computed with."""
-    error: Array = 0.0
+    allowance: Array = 0.0
     """What the backend's own estimate allows, for each entry or for all."""
     offset: tuple[int, int] = (0, 0)
     """Where `values` begins, if it is only a piece of the result."""
@@ -92,33 +91,14 @@ class Table(NamedTuple):
         return self._replace(values=self.values.toarray()) if is_sparse(self.values) else self
 
     @property
+    def stored(self) -> Array:
+        """Its entries, less those that a sparse matrix leaves out."""
+        return self.values.data if is_sparse(self.values) else self.values
+
+    @property
     def scale(self) -> float:
         """The size of its largest finite entry."""
-        return largest(self.values.data if is_sparse(self.values) else self.values)
-
-
-def is_sparse(value: Any) -> bool:
-    return type(value).__module__.startswith("scipy.sparse")
-
-
-def largest(values: Array) -> float:
-    sizes = np.abs(values)
-    return float(np.max(sizes, initial=0.0, where=np.isfinite(sizes)))
-
-
-def eps_of(specs: Iterable[Spec]) -> float:
-    return max((_EPS[precision([spec])] for spec in specs), default=_EPS["float64"])
-
-
-def widened(a: Array) -> Array:
-    """Any framework's array as NumPy's float64 or complex128."""
-    spec = spec_of(a)
-    value = to_numpy(cast(a, "float32") if spec.dtype == "bfloat16" else a)
-    return np.asarray(value, complex if spec.is_complex else float)
-
-
-def joined(arrays: Arrays) -> Array:
-    return np.concatenate([np.zeros(0), *(widened(a).ravel() for a in arrays)])
+        return largest(self.stored)
 
 
 def read(result: Any, name: str, rows: Axis, columns: Axis, eps: float) -> Table:

@@ -9,7 +9,7 @@ import numpy as np
 from anydiff._framework import Array
 from anydiff._values.layout import read_output
 from anydiff.testing._answer import Answer
-from anydiff.testing._table import joined, largest
+from anydiff.testing._arrays import joined, largest
 
 STEPS = np.logspace(-1, -7, 13)
 
