@@ -29,23 +29,22 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _parse(option: str) -> list[Backend]:
     """A backend that is named must be there: skipping its tests would pass for success."""
-    import importlib.util
-
     import anydiff as ad
+    from anydiff._registry import is_installed
 
     try:
         specs = json.loads(option) if option.startswith(("[", "{")) else option.replace(",", " ").split()
         backends = [ad.backend(spec) for spec in (specs if isinstance(specs, list) else [specs])]
-    except ValueError as error:
+        parts = [part for backend in backends for part in backend.second_order()]
+    except (ValueError, ad.BackendUnavailableError) as error:
         raise pytest.UsageError(f"--ad-backends: {error}") from None
     if not backends:
         raise pytest.UsageError("--ad-backends names no backend. Give it a list such as jax,torch.")
-    for backend in backends:
-        for part in backend.second_order():
-            if part.requires and importlib.util.find_spec(part.requires) is None:
-                raise pytest.UsageError(
-                    f"--ad-backends: {part} is not installed. Install it with: {part.install_command()}"
-                )
+    for part in parts:
+        if not is_installed(type(part)):
+            raise pytest.UsageError(
+                f"--ad-backends: {part} is not installed. Install it with: {part.install_command()}"
+            )
     return list(dict.fromkeys(backends))
 
 

@@ -62,7 +62,12 @@ def test_the_fixture_gives_the_chosen_backends_and_imports_no_framework(tmp_path
 
 @pytest.mark.parametrize(
     ("option", "complaint"),
-    [("troch", "Did you mean 'torch'"), ("", "names no backend"), ("jax", "Install it with")],
+    [
+        ("troch", "Did you mean 'torch'"),
+        ("", "names no backend"),
+        ("jax", "Install it with"),
+        ('{"name": "second_order", "outer": "jax", "inner": "jax"}', "Install it with"),
+    ],
 )
 def test_a_backend_that_cannot_run_stops_the_session(tmp_path, option, complaint):
     (tmp_path / "conftest.py").write_text("import sys\nsys.modules['jax'] = None")
