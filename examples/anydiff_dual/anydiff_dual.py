@@ -33,8 +33,10 @@ class Number(np.lib.mixins.NDArrayOperatorsMixin):
         return Number(ufunc(*xs), RULES[ufunc](*xs, *dxs), level) if method == "__call__" else NotImplemented
 
     def __array_function__(self, f, types, args, kwargs):
-        *parts, level = split(args[0]) if type(args[0]) is list else (self.value, self.tangent, self.level)
-        return Number(*(f(a, *args[1:], **kwargs) for a in parts), level) if f in LINEAR else NotImplemented
+        if f not in LINEAR or "initial" in kwargs:  # A sum that starts from a constant is not linear.
+            return NotImplemented
+        *parts, level = (self.value, self.tangent, self.level) if args[0] is self else split(args[0])
+        return Number(*(f(a, *args[1:], **kwargs) for a in parts), level)
 
 
 def zero(a):

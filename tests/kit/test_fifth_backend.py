@@ -8,6 +8,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 PACKAGE = Path(__file__).parents[2] / "examples" / "anydiff_dual"
 
 
@@ -26,8 +28,19 @@ def install(site):
     )
 
 
+def run_installed(site, code):
+    """In a process of its own, as a backend that is once defined stays known."""
+    install(site)
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    return subprocess.run(
+        [sys.executable, "-W", "error", "-c", code],
+        env={**os.environ, "PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+
+
 def test_it_is_found_by_its_entry_point_and_passes_check_backend(tmp_path):
-    install(tmp_path)
     code = """if True:
         import anydiff as ad
         assert "dual" in [backend.name for backend in ad.available_backends()]
@@ -35,14 +48,22 @@ def test_it_is_found_by_its_entry_point_and_passes_check_backend(tmp_path):
         assert all("cannot host" in str(row.exception) for row in report.rows if row.exception)
         print(len(report.rows) - 2 * len(ad.testing.scenarios()), sum(bool(r.exception) for r in report.rows))
     """
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", code],
-        env={**os.environ, "PYTHONPATH": path},
-        capture_output=True,
-        text=True,
-    )
+    done = run_installed(tmp_path, code)
     assert done.stdout.split() == ["0", "2"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "derivative"),
+    [
+        ("np.sum(np.stack((x, 2 * x)))", [3, 3]),
+        ("np.sum(np.concatenate((x[None], 2 * x[None])))", [3, 3]),
+        ("np.sum(x, initial=2.0)", [1, 1]),
+    ],
+)
+def test_it_is_right_on_other_ways_to_call_its_functions(tmp_path, body, derivative):
+    code = f"import anydiff as ad, numpy as np; print(*ad.gradient(lambda x: {body}, 'dual', [1.0, 2.0]))"
+    done = run_installed(tmp_path, code)
+    assert list(map(float, done.stdout.split())) == derivative, done.stderr
 
 
 def test_it_imports_only_the_extension_api():
