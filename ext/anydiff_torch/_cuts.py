@@ -14,6 +14,7 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
+from anydiff_torch import _to_numpy
 from anydiff_torch._graph import tensors_in
 from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
@@ -207,7 +208,7 @@ def watched(invoke: Invoke, escapes: Escapes | None, mixing: bool) -> Invoke:
     """`invoke`, reporting to `escapes`. Its `xs` must not be leaves."""
 
     def run(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        with _Watcher(escapes, xs, mixing):
+        with _to_numpy.quietly(), _Watcher(escapes, xs, mixing):
             return invoke(xs, constants)
 
     return run

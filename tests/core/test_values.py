@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import typing
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -370,3 +371,14 @@ def by_a_swap(x):
 )
 def test_writes_in_place_keep_numpys_meaning(backend, f, expected, prepared):
     close(call(prepared, ad.gradient, f, backend, np.array([1.3, 2.1])), expected)
+
+
+@over(EXACT)
+@pytest.mark.parametrize("product", [np.dot, np.vdot, np.inner])
+def test_a_native_run_that_is_given_up_leaves_no_warning(backend, product):
+    method = torch.Tensor.__array__
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        close(ad.gradient(lambda x: product(2 * x, x), backend, np.array([1.0, 2.0])), [4.0, 8.0])
+    assert not caught
+    assert torch.Tensor.__array__ is method
