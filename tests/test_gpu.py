@@ -185,6 +185,17 @@ def test_a_prepared_call_does_not_pass_through_the_host(backend, framework, devi
     assert_beside(result, x, 3 * X**5)
 
 
+def test_torch_inside_compiled_jax_works_on_the_device(device):
+    x, weights = put(X, "jax", device), put(2 * X, "torch", device)
+    g = ad.DifferentiateWith(lambda t: weights * torch.sin(t), ad.Torch(), output_like=X)
+    gradient = jax.jit(jax.grad(lambda x: (g(3 * x) ** 2).sum()))
+    gradient(x).block_until_ready()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(jax.interpreters.mlir, "emit_python_callback")  # It copies its operands to the host.
+        result = jax.jit(lambda x: gradient(x) + g(x))(x).block_until_ready()
+    assert_beside(result, x, 12 * X**2 * np.sin(6 * X) + 2 * X * np.sin(X), tolerance=1e-4)
+
+
 SECOND_DEVICE = """
 import jax, numpy as np, anydiff as ad
 jax.config.update("jax_num_cpu_devices", 2)

@@ -6,13 +6,15 @@ import collections
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.interpreters import mlir
 
+from anydiff.extend import Arrays, Rule, received
 from anydiff_jax._host import Wide, own_device
 
 in_use = False
@@ -31,27 +33,43 @@ class _Results(list[Any]):
             yield from super().__iter__()
 
 
-def emit(ctx: Any, operands: Sequence[Any], f: Callable[[list[Any]], Sequence[Any]]) -> Any:
-    """Lower a call of `f`, between lists of NumPy arrays."""
+def emit(ctx: Any, operands: Sequence[Any], rule: Rule) -> Any:
+    """Lower a call of `rule`: on the device's own memory if its framework can use that, else through the host."""
     global in_use
     in_use = True
-    device, avals = own_device(), ctx.avals_out
+    device, avals, inner = own_device(), ctx.avals_out, rule.inline
+    platform, *others = ctx.platforms or ctx.module_context.platforms
 
-    def callback(*views: Any) -> _Results:
+    def evaluate(xs: Arrays) -> Arrays:
         try:
             with jax.default_device(device):
-                # The views die with this call, and the function may keep what it is given.
-                results = f([np.array(view) for view in views])
-            return _Results([np.asarray(a, aval.dtype) for a, aval in zip(results, avals, strict=True)])
+                return received(rule.evaluate(xs), inner if run else None)
         except BaseException as error:
             _failures[ticket := next(_tickets)] = error
             while len(_failures) > _MOST_KEPT:
                 _failures.popitem(last=False)
             raise RuntimeError(f"{type(error).__name__}: {error} [anydiff callback {ticket}]") from error
 
+    def on_device(context: Any, outputs: Arrays, *inputs: Any) -> None:
+        assert run is not None
+        run(evaluate, inputs, outputs, None if platform == "cpu" else context.stream)
+
+    def on_host(*views: Any) -> _Results:
+        results = evaluate([np.array(view) for view in views])  # The views die with this call.
+        return _Results([np.asarray(a, aval.dtype) for a, aval in zip(results, avals, strict=True)])
+
+    run = inner.on_buffers(platform) if inner and not others and _is_whole(ctx) else None
+    if run:
+        return mlir.lower_fun(buffer_callback(on_device, list(avals)), multiple_results=True)(ctx, *operands)
     return mlir.emit_python_callback(
-        ctx, callback, None, list(operands), ctx.avals_in, avals, has_side_effect=False, returns_token=False
+        ctx, on_host, None, list(operands), ctx.avals_in, avals, has_side_effect=False, returns_token=False
     )[0]
+
+
+def _is_whole(ctx: Any) -> bool:
+    """Whether each array is on one device, and has memory to point to."""
+    devices = getattr(ctx.module_context.axis_context, "num_devices", None)
+    return devices == 1 and all(aval.size for aval in (*ctx.avals_in, *ctx.avals_out))
 
 
 def recover(error: Exception) -> BaseException:

@@ -44,7 +44,7 @@ def _lower(ctx: Any, *operands: Any, rule: Rule, active: Indices) -> Any:
         return mlir.lower_fun(lambda *xs: received(rule.evaluate(xs), JAX), multiple_results=True)(
             ctx, *operands
         )
-    return _callback.emit(ctx, operands, lambda xs: received(rule.evaluate(xs), None))
+    return _callback.emit(ctx, operands, rule)
 
 
 def _jvp(xs: Arrays, tangents: Arrays, *, rule: Rule, active: Indices) -> tuple[Arrays, Arrays]:

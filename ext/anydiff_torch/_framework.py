@@ -13,7 +13,7 @@ import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec, errors
-from anydiff_torch import _modules, _transforms
+from anydiff_torch import _buffers, _modules, _transforms
 from anydiff_torch._backend import Torch
 from anydiff_torch._cuts import on_purpose
 from anydiff_torch._fused import SpeltOut
@@ -102,6 +102,9 @@ class TorchFramework(Framework):
         ):
             a = a.copy()
         return torch.from_numpy(a) if device is None or device == _CPU else torch.from_numpy(a).to(device)
+
+    def on_buffers(self, platform: str) -> Callable[[Flat, Arrays, Arrays, int | None], None] | None:
+        return _buffers.on_buffers(platform)
 
     def copy(self, a: Array) -> Array:
         return a.clone()

@@ -105,13 +105,21 @@ class Framework:
 
         `None` if it means nothing outside the framework, and is passed on as it is.
         """
-        return a
+        return self.concrete(a)
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
         """This framework's array for a NumPy array or a DLPack exporter; it may share memory unless `copy`."""
         if not isinstance(a, (np.ndarray, np.generic)):
             a, copy = np.from_dlpack(a, device="cpu"), True  # Such a view may be read-only.
         return a[()] if a.ndim == 0 else a.copy() if copy else a
+
+    def on_buffers(self, platform: str) -> Callable[[Flat, Arrays, Arrays, int | None], None] | None:
+        """If it computes on `platform`, such as `"cuda"`: a way to run it inside another's compiled code.
+
+        That is `(f, inputs, outputs, stream)`, which writes `f(inputs)` to `outputs`. Both are DLPack exporters
+        that last for this call only, and the work that makes the inputs may still be queued on `stream`.
+        """
+        return None
 
     def fetch(self, a: Array) -> Array:
         """A NumPy copy of `a`, or `a` itself if it is live."""
@@ -149,7 +157,7 @@ class Framework:
 
     def is_traced(self, a: Array) -> bool:
         """Whether the framework is recording what is done with `a`."""
-        return False
+        return self is not NUMPY and self.concrete(a) is not a
 
     def is_live(self, a: Array) -> bool:
         """Whether a transformation that is running now would go wrong if `a` left the framework."""
@@ -160,11 +168,13 @@ class Framework:
         return a
 
     def stop_gradient(self, a: Array) -> Array:
-        return a
+        return self.concrete(a)
 
     def host(self) -> Backend:
         """The backend that differentiates with this framework."""
-        raise NotImplementedError
+        from anydiff._registry import host_for
+
+        return host_for(self)
 
     def primitive(self, rule: Rule, xs: Arrays) -> Arrays:
         """Apply `rule` to `xs`, some of them traced, as one operation of this framework."""
