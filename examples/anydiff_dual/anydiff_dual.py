@@ -55,16 +55,8 @@ class Numbers(Framework):
     def owns(self, cls):
         return cls is Number
 
-    def is_traced(self, a):
-        return isinstance(a, Number)
-
     def concrete(self, a):
         return self.concrete(a.value) if isinstance(a, Number) else a
-
-    def host(self):
-        return Dual()
-
-    export = stop_gradient = concrete
 
 
 class Dual(Backend):

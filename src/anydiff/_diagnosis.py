@@ -19,12 +19,12 @@ from anydiff.errors import DifferentiationError, UntraceableError
 _STANDARD = (os.path.dirname(os.__file__), "<frozen")
 
 
-def _is_our_module(scope: dict[str, Any]) -> bool:
-    return str(scope.get("__name__")).partition(".")[0].partition("_")[0] == "anydiff"
+def is_our_module(name: object) -> bool:
+    return str(name).partition(".")[0].partition("_")[0] == "anydiff"
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return _is_our_module(frame.f_globals)
+    return is_our_module(frame.f_globals.get("__name__"))
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -37,7 +37,7 @@ def is_users_code(f: FunctionType) -> bool:
 
 def _is_users_file(path: str, scope: dict[str, Any]) -> bool:
     installed = "site-packages" in path or "dist-packages" in path
-    return not (installed or path.startswith(_STANDARD) or _is_our_module(scope))
+    return not (installed or path.startswith(_STANDARD) or is_our_module(scope.get("__name__")))
 
 
 def _entries(error: BaseException) -> list[TracebackType]:

@@ -119,7 +119,19 @@ def loaded_frameworks() -> tuple[Framework, ...]:
     global _loaded
     if _loaded[0] != (len(sys.modules), len(BACKEND_CLASSES)):
         registered()
-        found = [c.load_framework() for c in BACKEND_CLASSES if not c.requires or sys.modules.get(c.requires)]
+        found = [cls.load_framework() for cls in _imported()]
         unique = tuple(framework for framework in dict.fromkeys(found) if framework is not NUMPY)
         _loaded = (len(sys.modules), len(BACKEND_CLASSES)), unique
     return _loaded[1]
+
+
+def _imported() -> list[type[Backend]]:
+    return [cls for cls in BACKEND_CLASSES if not cls.requires or sys.modules.get(cls.requires)]
+
+
+def host_for(framework: Framework) -> Backend:
+    """The first backend that was defined for `framework`, with its default options."""
+    for cls in _imported() if framework is not NUMPY else ():
+        if cls.load_framework() is framework:
+            return cls()
+    raise NotImplementedError

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._diagnosis import is_our_module
 from anydiff._framework import dtype_name
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.refusals import is_ours
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT, array, find, is_native, load, wrap
 from anydiff._values import tree
@@ -25,9 +25,9 @@ _MAX_DEPTH = 6
 def call_native(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     outer = running.trace
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-    if name == "namespace" and is_ours(module) and reaches_proxy(args):
+    if name == "namespace" and is_our_module(module) and reaches_proxy(args):
         return np
-    if name in _CONSTRUCTORS and args and not is_ours(module) and find(args[0]) is not None:
+    if name in _CONSTRUCTORS and args and not is_our_module(module) and find(args[0]) is not None:
         dtype = kwargs.get("dtype", args[1] if len(args) > 1 else None)
         a = array(args[0])
         return a.astype(a.dtype if dtype is None else getattr(dtype, "__name__", None) or dtype_name(dtype))

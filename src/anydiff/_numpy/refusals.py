@@ -9,6 +9,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
+from anydiff._diagnosis import is_our_module
 from anydiff._registry import registered
 from anydiff.errors import UntraceableError
 
@@ -29,15 +30,11 @@ def is_library(module: str) -> bool:
     return (top in _LIBRARIES or top in sys.stdlib_module_names) and ".tests." not in module
 
 
-def is_ours(module: str) -> bool:
-    return module.partition(".")[0].partition("_")[0] == "anydiff"
-
-
 @functools.lru_cache(maxsize=4096)
 def is_native_code(module: str) -> bool:
     """Whether a module is anydiff's or a framework's."""
     top = module.partition(".")[0].removesuffix("lib")
-    return is_ours(module) or any(top == backend.requires for backend in registered().values())
+    return is_our_module(module) or any(top == backend.requires for backend in registered().values())
 
 
 def public_name(module: str, name: str) -> str:
