@@ -30,8 +30,6 @@ _REVERSE: dict[Any, Any] = {
     anp.trace: xp.trace,
     anp.transpose: xp.transpose,
 }
-
-
 _CORRECTED = frozenset((*_CASTS, *_REVERSE))
 
 
@@ -70,9 +68,8 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
         node: Any = self  # Its slots are declared by autograd, which has no types.
         node.parents = parents
         if fun not in _CORRECTED and (make := primitive_vjps.get(fun)):
-            node.vjp = make(
-                argnums, value, args, kwargs
-            )  # All that `VJPNode` does, less a call for each node.
+            # All that `VJPNode` does, less a call for each node.
+            node.vjp = make(argnums, value, args, kwargs)
         elif fun in _CASTS and _is_step(value):
             node.vjp = lambda g: (vspace(args[0]).zeros(),)
         elif fun in _REVERSE and (end := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):

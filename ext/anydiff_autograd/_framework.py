@@ -14,7 +14,6 @@ from anydiff_autograd import _transforms
 from anydiff_autograd._backend import Autograd
 from anydiff_autograd._namespace import namespace
 from anydiff_autograd._runner import make_runner
-from anydiff_autograd._snapshots import with_snapshots
 
 
 class AutogradFramework(Framework):
@@ -80,7 +79,7 @@ class AutogradFramework(Framework):
         return bind(rule, xs)
 
     def runner(self, check_cuts: bool) -> Runner:
-        return with_snapshots(make_runner(check_cuts))
+        return make_runner()
 
     def lacks_mode(self, error: Exception) -> bool:
         return type(error) is NotImplementedError and str(error).startswith(("JVP of", "VJP of"))

@@ -83,41 +83,43 @@ def slogdet(x: Any, /) -> Any:
 
 
 def cholesky(x: Any, /, *, upper: bool = False) -> Array:
-    def jvp(dx: Array, x: Array, lower: Array) -> Array:
+    def pushforward(dx: Array, x: Array, lower: Array) -> Array:
         inner = solve(lower, _adjoint(solve(lower, _hermitian(dx))))
         return lower @ (xp.tril(inner) / (1 + _eye(x)))
 
     if upper:
         return _adjoint(cholesky(_adjoint(x)))
-    return ops.derived(x, np.linalg.cholesky(getval(x)), jvp)
+    return ops.derived(x, np.linalg.cholesky(getval(x)), pushforward)
 
 
-def _eigenvalue_jvp(dx: Array, x: Array, w: Array) -> Array:
+def _eigenvalue_pushforward(dx: Array, x: Array, w: Array) -> Array:
     v = eigh(x)[1]
     return anp.real(xp.vecdot(v, _hermitian(dx) @ v, axis=-2))
 
 
 def eigh(x: Any, /) -> Any:
-    def jvp(dx: Array, x: Array, v: Array) -> Array:
+    def pushforward(dx: Array, x: Array, v: Array) -> Array:
         return v @ (_inverse_gaps(eigvalsh(x)) * (_adjoint(v) @ _hermitian(dx) @ v))
 
     found = np.linalg.eigh(getval(x))
-    return type(found)(ops.derived(x, found[0], _eigenvalue_jvp), ops.derived(x, found[1], jvp))
+    return type(found)(
+        ops.derived(x, found[0], _eigenvalue_pushforward), ops.derived(x, found[1], pushforward)
+    )
 
 
 def eigvalsh(x: Any, /) -> Array:
-    return ops.derived(x, np.linalg.eigvalsh(getval(x)), _eigenvalue_jvp)
+    return ops.derived(x, np.linalg.eigvalsh(getval(x)), _eigenvalue_pushforward)
 
 
 def svdvals(x: Any, /) -> Array:
-    def jvp(dx: Array, x: Array, s: Array) -> Array:
+    def pushforward(dx: Array, x: Array, s: Array) -> Array:
         u, _, vh = svd(x, full_matrices=False)
         return anp.real(xp.vecdot(u, dx @ _adjoint(vh), axis=-2))
 
-    return ops.derived(x, np.linalg.svdvals(getval(x)), jvp)
+    return ops.derived(x, np.linalg.svdvals(getval(x)), pushforward)
 
 
-def _singular_vector_jvp(side: int, dx: Array, x: Array, _: Array) -> Array:
+def _singular_vector_pushforward(side: int, dx: Array, x: Array, _: Array) -> Array:
     u, s, vh = svd(x, full_matrices=False)
     v, row, column = _adjoint(vh), s[..., None, :], s[..., :, None]
     inner = _adjoint(u) @ dx @ v
@@ -138,12 +140,12 @@ def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
             "The full SVD of an oblong matrix has no derivative; pass full_matrices=False."
         )
     found = np.linalg.svd(getval(x), full_matrices=False)
-    u, vh = (ops.derived(x, found[i], functools.partial(_singular_vector_jvp, i)) for i in (0, 2))
+    u, vh = (ops.derived(x, found[i], functools.partial(_singular_vector_pushforward, i)) for i in (0, 2))
     return type(found)(u, svdvals(x), vh)
 
 
 def qr(x: Any, /, mode: str = "reduced") -> Any:
-    def jvp(dx: Array, x: Array, q: Array) -> Array:
+    def pushforward(dx: Array, x: Array, q: Array) -> Array:
         scaled = dx @ inv(_adjoint(q) @ x)
         inner = _adjoint(q) @ scaled
         below = xp.tril(inner, -1)
@@ -154,16 +156,16 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete") or (mode == "complete" and rows > columns):
         raise NotImplementedError(f"QR of this matrix has no derivative with mode={mode!r}; use 'reduced'.")
     found = np.linalg.qr(getval(x))
-    q = ops.derived(x[..., :rows], found[0], jvp)
+    q = ops.derived(x[..., :rows], found[0], pushforward)
     return type(found)(q, xp.triu(_adjoint(q) @ x))
 
 
 def pinv(x: Any, /, *, rtol: Any = None) -> Array:
-    def jvp(dx: Array, x: Array, y: Array) -> Array:
+    def pushforward(dx: Array, x: Array, y: Array) -> Array:
         left, right = y @ _adjoint(y) @ _adjoint(dx), _adjoint(dx) @ _adjoint(y) @ y
         return -y @ dx @ y + left - left @ x @ y + right - y @ x @ right
 
-    return ops.derived(x, np.linalg.pinv(getval(x), rtol=getval(rtol)), jvp)
+    return ops.derived(x, np.linalg.pinv(getval(x), rtol=getval(rtol)), pushforward)
 
 
 def matrix_power(x: Any, n: int, /) -> Array:
@@ -179,9 +181,8 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     x = xp.asarray(x)
     if ord == 0:
         return np.linalg.vector_norm(getval(x), axis=axis, keepdims=keepdims, ord=0)
-    if ord == 2:  # Not through `abs`, whose second derivative at a zero element is lost.
-        squares = anp.real(x * anp.conj(x)) if ops.is_complex(x) else x * x
-        return anp.sqrt(xp.sum(squares, axis, keepdims=keepdims))
+    if ord == 2:
+        return anp.sqrt(xp.sum(ops.abs_squared(x), axis, keepdims=keepdims))
     if math.isinf(ord):
         return (xp.max if ord > 0 else xp.min)(anp.abs(x), axis, keepdims=keepdims)
     return xp.sum(anp.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)

@@ -45,6 +45,11 @@ def zeros_like(x: Array) -> Array:
     return np.zeros_like(getval(x))
 
 
+def abs_squared(x: Array) -> Array:
+    """Not through `abs`, whose second derivative at a zero element is lost."""
+    return anp.real(x * anp.conj(x)) if is_complex(x) else x * x
+
+
 def _fitter(x: Array) -> Map:
     """What takes a cotangent of something that `x` was broadcast or promoted into back to one of `x`."""
     value = _plain(x)
@@ -143,11 +148,11 @@ def _join_vjp(argnums: Sequence[int], y: Array, args: Any, kwargs: Any) -> Calla
 defjvp_argnums(join, _join_jvp)
 defvjp_argnums(join, _join_vjp)
 
-derived = primitive(lambda x, value, jvp: value)
-"""`derived(x, value, jvp)` is `value`, as a function of `x` whose pushforward is `jvp(dx, x, value)`."""
+derived = primitive(lambda x, value, pushforward: value)
+"""`derived(x, value, pushforward)` is `value`, as a function of `x` with `pushforward(dx, x, value)`."""
 
 
-def transposed(pushforward: Map, x: Array) -> Map:
+def _transposed(pushforward: Map, x: Array) -> Map:
     """The pullback to `x` that belongs to a linear `pushforward`."""
 
     def pullback(g: Array) -> Array:
@@ -160,8 +165,8 @@ def transposed(pushforward: Map, x: Array) -> Map:
     return pullback
 
 
-defjvp(derived, lambda g, y, x, value, jvp: jvp(g, x, y))
-defvjp(derived, lambda y, x, value, jvp: transposed(lambda dx: jvp(dx, x, y), x))
+defjvp(derived, lambda g, y, x, value, pushforward: pushforward(g, x, y))
+defvjp(derived, lambda y, x, value, pushforward: _transposed(lambda dx: pushforward(dx, x, y), x))
 
 solve = primitive(lambda a, b: np.linalg.solve(a, b))
 """For a `b` that is a matrix or a stack of them."""

@@ -9,10 +9,11 @@ from autograd.tracer import isbox
 
 import anydiff_autograd._boxes  # noqa: F401  (It guards the boxes against plain NumPy.)
 from anydiff.extend import Array, Arrays, Framework, Invoke, Runner, errors
+from anydiff_autograd._snapshots import with_snapshots
 
 
-def make_runner(check_cuts: bool) -> Runner:
-    """A box cannot be written to or turned into a number, so `check_cuts` has no extra runs to turn off."""
+def make_runner() -> Runner:
+    """A box cannot be written to or turned into a number, so no extra runs look for cuts."""
     run = Framework().runner(False)
 
     def runner(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
@@ -26,7 +27,7 @@ def make_runner(check_cuts: bool) -> Runner:
                 )
         return result
 
-    return runner
+    return with_snapshots(runner)
 
 
 def _hides_boxes(y: Array) -> bool:

@@ -18,9 +18,9 @@ class _State(threading.local):
 state = _State()
 
 
-def copied(args: Any, traced: Any = ()) -> Any:
-    """`args`, with a copy of each constant that can be written to."""
-    return type(args)([a if i in traced else _copy(a) for i, a in enumerate(args)])
+def copied(args: Any, argnums: Any = ()) -> Any:
+    """`args`, with a copy of each constant that can be written to. Those at `argnums` are traced."""
+    return type(args)([a if i in argnums else _copy(a) for i, a in enumerate(args)])
 
 
 def _copy(a: Any) -> Any:
