@@ -12,8 +12,8 @@ import numpy as np
 
 from anydiff._backend import Mode
 from anydiff._framework import Array
+from anydiff._sparse.derivative import Derivative, Point, raveled
 from anydiff._sparse.patterns import with_data
-from anydiff._sparse.products import Derivative, Point, flat
 
 _SAMPLES = 4
 
@@ -47,7 +47,7 @@ def residual(point: Point, mode: Mode, matrix: Any, seed: Array, product: Array,
     sizes = with_data(matrix, abs(matrix.data))
     ours, size = (matrix @ seed, sizes @ seed) if mode == "forward" else (seed @ matrix, seed @ sizes)
     if not point.derivative.exact:
-        size = size + abs(flat(primal))  # A difference is no better than the values that it is taken of.
+        size = size + abs(raveled(primal))  # A difference is no better than the values that it is taken of.
     with np.errstate(invalid="ignore"):
         return Residual(abs(ours - product), size)
 

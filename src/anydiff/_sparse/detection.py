@@ -6,6 +6,7 @@ share no row are then cut again and probed together, until they are single colum
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
@@ -14,14 +15,54 @@ import numpy as np
 from anydiff._backend import Mode
 from anydiff._framework import Array
 from anydiff._kernels.linear import OTHER
-from anydiff._sparse import greedy, patterns
+from anydiff._sparse import check, greedy, patterns
+from anydiff._sparse.derivative import Point
 from anydiff._sparse.patterns import Pattern
-from anydiff._sparse.products import Point
+from anydiff._usage import USAGE
+from anydiff._values.arrays import cast, convert, framework_of, spec_of, to_numpy
+from anydiff._values.layout import read_input
 from anydiff.errors import TooLargeError
 
 _FIRST_BLOCKS = 32
 _CUTS = 8
-MAX_ENTRIES = 2**27
+_NUDGE = 0.01
+_MAX_ENTRIES = 2**27
+
+
+@contextlib.contextmanager
+def unreported() -> Iterator[None]:
+    """Hide a search from `explain`, and the NaN that it may meet from the user."""
+    token = USAGE.set(None)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        USAGE.reset(token)
+
+
+def pattern_near(point: Point) -> Pattern:
+    """The pattern a little way off, where no entry is zero by accident, as it may be at `x = 0`."""
+    layout, arrays = read_input(point.call.x, detach_models=True)
+    rng = np.random.default_rng(0)
+    moved = [_nudged(a, rng) for a in arrays[: layout.active]]
+    near = Point(point.derivative, point.call._replace(x=layout.fill([*moved, *arrays[layout.active :]])))
+    with unreported():
+        try:
+            mode: Mode = "forward" if point.can("forward") else "reverse"
+            floor = 0.0 if point.derivative.exact else check.measure_noise(near, mode).floor(near, False)
+            return Search(near, mode, floor, counts_nan=False).run(np.arange(point.form.sizes(mode)[1]))
+        except Exception:
+            # It may be outside the function's domain. The check then has the pattern grow at `x` itself.
+            return patterns.empty(point.form.shape)
+
+
+def _nudged(a: Array, rng: np.random.Generator) -> Array:
+    framework, spec = framework_of(a), spec_of(a)
+    value = np.asarray(to_numpy(cast(a, "float32") if spec.dtype.endswith("float16") else a))
+    step = _NUDGE * rng.uniform(0.1, 1, spec.shape)
+    # Towards zero, so that a fraction stays one; and from zero itself upwards, so that an amount does.
+    moved = np.asarray(np.where((value == 0) | np.isnan(value), step, value * (1 - step)), value.dtype)
+    return cast(convert(moved, framework, framework.device(a), copy=True), spec.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,9 +168,9 @@ class _Entries:
 
     def add(self, rows: Array, columns: Array) -> None:
         self._count += len(rows)
-        if self._count > MAX_ENTRIES:
+        if self._count > _MAX_ENTRIES:
             raise TooLargeError(
-                f"The derivative of `<f>` has more than {MAX_ENTRIES:,} entries that are not zero.",
+                f"The derivative of `<f>` has more than {_MAX_ENTRIES:,} entries that are not zero.",
                 "Take products with it by `pullback`, `pushforward` or `hvp`. If the entries are only "
                 "rounding errors or NaN, give `Sparse` the pattern.",
             )

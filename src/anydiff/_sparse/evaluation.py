@@ -11,15 +11,16 @@ from anydiff._framework import Array
 from anydiff._kernels import basis
 from anydiff._sparse import check, patterns
 from anydiff._sparse.coloring import Sweep, color_hessian, color_jacobian
+from anydiff._sparse.derivative import Point
 from anydiff._sparse.kernels import Entries
 from anydiff._sparse.patterns import Pattern
-from anydiff._sparse.products import FormChanged, Outcome, Point, executor_for, read_outcome
+from anydiff._sparse.runs import FormChanged, Outcome, executor_for, read_outcome
 
 _CONSTANT_SEEDS = 2**20
 """A compiler works out ahead what is linear in constant seeds. For more entries, that takes it too long."""
 
 
-class Evaluated(NamedTuple):
+class Assembled(NamedTuple):
     matrix: Any
     outcome: Outcome
     residual: check.Residual
@@ -45,7 +46,7 @@ class Evaluation:
             kernel = Entries(order, derivative.form, self.coloring, constants)
             self.fused = executor_for(derivative.request, kernel, seeded=constants is None, quiet=quiet)
 
-    def __call__(self, point: Point) -> Evaluated:
+    def __call__(self, point: Point) -> Assembled:
         if self.fused is None:
             data, product, outcome = self._in_batches(point)
         else:
@@ -58,7 +59,7 @@ class Evaluation:
             data, product = outcome.arrays
         matrix = patterns.filled(self.coloring.pattern, data)
         residual = check.residual(point, self.mode, matrix, self._check, product, outcome.values[-1])
-        return Evaluated(matrix, outcome, residual)
+        return Assembled(matrix, outcome, residual)
 
     def _in_batches(self, point: Point) -> tuple[Array, Array, Outcome]:
         data = np.empty(self.coloring.pattern.nnz, point.form.dtype)

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Array
 from anydiff._request import Request
 from anydiff._sparse import check, patterns
 from anydiff._sparse.backend import Sparse
-from anydiff._sparse.detection import Search
-from anydiff._sparse.evaluation import Evaluated, Evaluation
+from anydiff._sparse.derivative import Derivative, Point
+from anydiff._sparse.detection import Search, pattern_near, unreported
+from anydiff._sparse.evaluation import Assembled, Evaluation
 from anydiff._sparse.patterns import Pattern
-from anydiff._sparse.products import Call, Derivative, FormChanged, Point
+from anydiff._sparse.runs import Call, FormChanged
 from anydiff._usage import USAGE
-from anydiff._values.arrays import cast, convert, framework_of, spec_of, to_numpy
 from anydiff._values.coordinates import Coordinates
 from anydiff._values.layout import read_input
 from anydiff.errors import BackendConfigError, UnsupportedOutputError
 
-_NUDGE = 0.01
+_LINES: dict[Mode, str] = {"forward": "columns", "reverse": "rows"}
 _MAX_GROWTHS = 16
 """In one call. A function whose runs all agree needs one or two."""
 
@@ -57,7 +54,7 @@ class SparseExecutor:
             if self._evaluation is None or self._evaluation is stale:
                 derivative = Derivative(self._request, call)
                 self._request, point = derivative.request, Point(derivative, call)
-                pattern = _near(point) if self._given is None else self._fitted(self._given, derivative)
+                pattern = pattern_near(point) if self._given is None else _fitted(self._given, derivative)
                 self._adopt(point, pattern)
             assert self._evaluation is not None
             return self._evaluation
@@ -68,7 +65,7 @@ class SparseExecutor:
         self._evaluation = Evaluation(point, pattern, quiet=self._evaluation is not None)
         return self._evaluation
 
-    def _checked(self, evaluation: Evaluation, call: Call) -> Evaluated:
+    def _checked(self, evaluation: Evaluation, call: Call) -> Assembled:
         point = Point(evaluation.derivative, call)
         for _ in range(_MAX_GROWTHS):
             found = self._evaluate(evaluation, point)
@@ -84,14 +81,14 @@ class SparseExecutor:
                 ):
                     evaluation = current  # Another thread has grown the pattern.
                     continue
-                with _unreported():
+                with unreported():
                     missing = self._missing(evaluation, point, found.residual, suspects)
                     if missing is None:
                         return found
                     evaluation = self._adopt(point, evaluation.coloring.pattern + missing)
         raise _unsteady("pattern")
 
-    def _evaluate(self, evaluation: Evaluation, point: Point) -> Evaluated:
+    def _evaluate(self, evaluation: Evaluation, point: Point) -> Assembled:
         if (usage := USAGE.get()) is None:
             return evaluation(point)
         usage.sweeps.clear()
@@ -114,23 +111,16 @@ class SparseExecutor:
         suspects = suspects[~(residual.error[suspects] <= noise.level[suspects])]
         if len(suspects):
             floor = noise.floor(point, self._given is not None)
-            missing = Search(point, evaluation.mode, floor, True).run(suspects) > evaluation.coloring.pattern
+            missing = (
+                Search(point, evaluation.mode, floor, counts_nan=True).run(suspects)
+                > evaluation.coloring.pattern
+            )
             if missing.nnz and self._given is not None:
                 raise _not_covered(missing, point.call)
             if missing.nnz:
                 return missing
         evaluation.tolerance = noise.tolerance(point.derivative, residual)
         return None
-
-    @staticmethod
-    def _fitted(given: Pattern, derivative: Derivative) -> Pattern:
-        if given.shape != derivative.form.shape:
-            raise BackendConfigError(
-                f"The pattern has the shape {given.shape}, but the "
-                f"{'Hessian' if derivative.symmetric else 'Jacobian'} of `<f>` has {derivative.form.shape}.",
-                "Give it a row for each entry of the output (for a Hessian, of x) and a column for each of x.",
-            )
-        return given.copy()
 
     # What `explain`, the solvers and a prepared operator's user may ask.
 
@@ -146,7 +136,9 @@ class SparseExecutor:
 
     @property
     def compiled(self) -> bool:
-        return bool(getattr(self._current.fused or self._current.derivative.runner, "compiled", False))
+        return bool(
+            getattr(self._current.fused or self._current.derivative.forward_executor, "compiled", False)
+        )
 
     @property
     def obstacle(self) -> str | None:
@@ -169,43 +161,14 @@ class SparseExecutor:
         return plot(self._current.coloring, ax)
 
 
-_LINES: dict[Mode, str] = {"forward": "columns", "reverse": "rows"}
-
-
-@contextlib.contextmanager
-def _unreported() -> Any:
-    """Hide a search from `explain`, and the NaN that it may meet from the user."""
-    token = USAGE.set(None)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        USAGE.reset(token)
-
-
-def _near(point: Point) -> Pattern:
-    """The pattern a little way off, where no entry is zero by accident, as it may be at `x = 0`."""
-    layout, arrays = read_input(point.call.x, detach_models=True)
-    rng = np.random.default_rng(0)
-    moved = [_nudged(a, rng) for a in arrays[: layout.active]]
-    near = Point(point.derivative, point.call._replace(x=layout.fill([*moved, *arrays[layout.active :]])))
-    with _unreported():
-        try:
-            mode: Mode = "forward" if point.can("forward") else "reverse"
-            floor = 0.0 if point.derivative.exact else check.measure_noise(near, mode).floor(near, False)
-            return Search(near, mode, floor, False).run(np.arange(point.form.sizes(mode)[1]))
-        except Exception:
-            # It may be outside the function's domain. The check then has the pattern grow at `x` itself.
-            return patterns.empty(point.form.shape)
-
-
-def _nudged(a: Array, rng: np.random.Generator) -> Array:
-    framework, spec = framework_of(a), spec_of(a)
-    value = np.asarray(to_numpy(cast(a, "float32") if spec.dtype.endswith("float16") else a))
-    step = _NUDGE * rng.uniform(0.1, 1, spec.shape)
-    # Towards zero, so that a fraction stays one; and from zero itself upwards, so that an amount does.
-    moved = np.asarray(np.where((value == 0) | np.isnan(value), step, value * (1 - step)), value.dtype)
-    return cast(convert(moved, framework, framework.device(a), copy=True), spec.dtype)
+def _fitted(given: Pattern, derivative: Derivative) -> Pattern:
+    if given.shape != derivative.form.shape:
+        raise BackendConfigError(
+            f"The pattern has the shape {given.shape}, but the "
+            f"{'Hessian' if derivative.symmetric else 'Jacobian'} of `<f>` has {derivative.form.shape}.",
+            "Give it a row for each entry of the output (for a Hessian, of x) and a column for each of x.",
+        )
+    return given.copy()
 
 
 def _not_covered(missing: Pattern, call: Call) -> BackendConfigError:

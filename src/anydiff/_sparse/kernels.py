@@ -13,13 +13,12 @@ import numpy as np
 
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Array, Arrays, Spec
-from anydiff._kernels import basis
 from anydiff._kernels.first_order import Results, check_real_input
 from anydiff._kernels.linear import OTHER, linearize
 from anydiff._kernels.second_order import Slope, by_stencils, pieces
 from anydiff._kernels.subject import Part, Subject
 from anydiff._sparse.coloring import Coloring
-from anydiff._values.arrays import cast, framework_of, namespace_of, spec_of
+from anydiff._values.arrays import cast, framework_of, namespace_of, spec_of, zeros
 
 _EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "complex64": 2.0**-23}
 
@@ -79,13 +78,13 @@ class _Matrix:
             self._linear.apply_many(mode, self._split(seeds, mode), count), OTHER[mode], count
         )
 
-    def constant(self, a: Array) -> Array:
+    def _constant(self, a: Array) -> Array:
         """`a` in the framework, and on the device, of `x`."""
         framework = framework_of(self._like)
         return framework.namespace(self._like).asarray(a, device=framework.device(self._like))
 
     def _split(self, seeds: Array, mode: Mode) -> Arrays:
-        seeds, parts, start = self.constant(seeds), [], 0
+        seeds, parts, start = self._constant(seeds), [], 0
         xp = namespace_of(seeds)
         for spec in self._seeds[mode]:
             part = seeds if spec.size == seeds.shape[1] else seeds[:, start : start + spec.size]
@@ -96,13 +95,13 @@ class _Matrix:
     def _joined(self, results: Arrays, side: Mode, count: int) -> Array:
         dtype, xp = self.form.dtype, namespace_of(self._like, *(a for a in results if a is not None))
         parts = [
-            basis.stack([None], [count], Spec((spec.size,), dtype), self._like)
+            zeros(Spec((count, spec.size), dtype), self._like)
             if a is None
             else xp.reshape(cast(a, dtype), (count, spec.size))
             for a, spec in zip(results, self._seeds[side], strict=True)
         ]
         if not parts:
-            return self.constant(np.zeros((count, 0), dtype))
+            return self._constant(np.zeros((count, 0), dtype))
         return parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
 
 

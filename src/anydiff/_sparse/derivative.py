@@ -3,93 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from anydiff._backend import Mode
 from anydiff._framework import Array
-from anydiff._plan import Plan
-from anydiff._prepare import Plans
 from anydiff._registry import framework_for
-from anydiff._request import Executor, Operator, Request
-from anydiff._sparse.kernels import Form, Products
+from anydiff._request import Executor, Request
+from anydiff._sparse.kernels import Products
+from anydiff._sparse.runs import Call, FormChanged, Outcome, executor_for, read_outcome, refuse_transformed
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, owner, to_numpy
 from anydiff._values.layout import read_input
-from anydiff.errors import UntraceableError
 
 _BATCH = 16
 _BATCH_ENTRIES = 2**23
 
 
-class Call(NamedTuple):
-    x: Any
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any] | None
-
-
-class Outcome(NamedTuple):
-    """What a kernel returned."""
-
-    form: Form
-    arrays: list[Array]
-    values: tuple[Any, ...]
-    """The value, and for a Hessian the gradient."""
-    aux: Any
-
-
-class FormChanged(Exception):
-    """Other arguments gave the output another size or dtype."""
-
-
-def executor_for(request: Request, kernel: Any, *, seeded: bool, quiet: bool) -> Executor:
-    """What runs `kernel` in the place of the operator of `request`."""
-    name, order = request.operator.name, request.operator.order
-    operator = Operator(name, kernel, tuple(range(order + 1)), seeded, order, request.operator.scalar)
-    request = dataclasses.replace(request, operator=operator, quiet=request.quiet or quiet)
-    return request.backend._delegate(request) or (
-        Plans(request) if request.prepared else _Uncompiled(request)
-    )
-
-
-class _Uncompiled:
-    """For the many runs of one call that is not prepared. Only the first finds out how to run `f`."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._plans: dict[Hashable, Plan] = {}
-
-    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
-        template, arrays = self._request.read(x, args, kwargs)
-        key = tuple(map(type, arrays))
-        if key not in self._plans:
-            self._plans[key] = Plan(self._request, template, arrays)
-        return self._plans[key].run(template, arrays)
-
-
-def read_outcome(result: Any, has_aux: bool) -> Outcome:
-    (*values, (form, *arrays)), aux = result if has_aux else (result, None)
-    return Outcome(form, list(map(_plain, arrays)), tuple(values), aux)
-
-
-def _plain(a: Array) -> Array:
-    if type(a) is np.ndarray:
-        return a
-    refuse_transformed([a])
-    return np.array(to_numpy(a))
-
-
-def refuse_transformed(arrays: Sequence[Array]) -> None:
-    if any(framework_of(a).is_live(a) for a in arrays):
-        raise UntraceableError(
-            "The sparse derivative of `<f>` is a SciPy matrix, which cannot be traced or differentiated.",
-            "Inside another operator, or under `jax.jit` and the like, use the backend without `Sparse`.",
-        )
-
-
-def flat(value: Any) -> Array:
+def raveled(value: Any) -> Array:
     """The floats of a tree, end to end."""
     leaves = [a for a in tree.flatten(value)[0] if owner(a) and framework_of(a).spec(a).is_inexact]
     arrays = [to_numpy(cast(a, "float32") if "float16" in str(a.dtype) else a) for a in leaves]
@@ -113,7 +46,7 @@ class Derivative:
         chooses = request.backend._delegate(request) is not None
         if not chooses:
             self._settle()
-        first = self._run("forward", False, call, np.zeros((self.batch if self._pads else 1, size)))
+        first = self._try("forward", call, size)
         self.form, self._modes["forward"] = first.form, bool(first.arrays)
         if chooses:
             chosen = getattr(self._executors["forward", False], "backend")  # noqa: B009
@@ -135,15 +68,13 @@ class Derivative:
         self._pads = self.compiles or not framework_for(outer).mutable
 
     @property
-    def runner(self) -> Executor | None:
-        """What takes the pushforwards."""
+    def forward_executor(self) -> Executor | None:
         return self._executors.get(("forward", False))
 
-    def has(self, mode: Mode, call: Call) -> bool:
+    def has_mode(self, mode: Mode, call: Call) -> bool:
         """Whether a product in `mode` takes one pass."""
         if mode not in self._modes:
-            seeds = np.zeros((self.batch if self._pads else 1, self.form.sizes(mode)[0]))
-            self._modes[mode] = bool(self._run(mode, False, call, seeds).arrays)
+            self._modes[mode] = bool(self._try(mode, call, self.form.sizes(mode)[0]).arrays)
         return self._modes[mode]
 
     def times(self, mode: Mode, call: Call, seeds: Array) -> Outcome:
@@ -157,6 +88,10 @@ class Derivative:
         if not outcome.arrays:
             outcome = self._run(mode, True, call, seeds)
         return outcome._replace(arrays=[outcome.arrays[0][:count]])
+
+    def _try(self, mode: Mode, call: Call, width: int) -> Outcome:
+        """A run with seeds of zero, which gives no products if `mode` is not at hand."""
+        return self._run(mode, False, call, np.zeros((self.batch if self._pads else 1, width)))
 
     def _run(self, mode: Mode, insist: bool, call: Call, seeds: Array) -> Outcome:
         if (executor := self._executors.get((mode, insist))) is None:
@@ -179,11 +114,11 @@ class Point:
         """A difference moves all of a seed's entries at once, so each is as large as its part of `x`."""
         if derivative.scales:
             layout, arrays = read_input(call.x)
-            self.scale = np.fmax(abs(flat(arrays[: layout.active])), 1)
+            self.scale = np.fmax(abs(raveled(arrays[: layout.active])), 1)
 
     def can(self, mode: Mode) -> bool:
         # A function that has neither mode is sent forward, to fail with the core's own error.
-        has = self.derivative.has
+        has = self.derivative.has_mode
         return has(mode, self.call) or (mode == "forward" and not has("reverse", self.call))
 
     def scaled(self, seeds: Array) -> Array:
