@@ -14,7 +14,8 @@ from anydiff._backend import Backend
 from anydiff._framework import Array
 from anydiff._registry import BackendSpec
 from anydiff.scipy import _forms as forms
-from anydiff.scipy._problem import AUTO, Function, Problem, without_pattern
+from anydiff.scipy._forms import Function
+from anydiff.scipy._problem import AUTO, Problem, without_pattern
 from anydiff.scipy._space import Space
 
 
@@ -88,7 +89,7 @@ def _completed(given: Any, method: str, backend: Backend, space: Space) -> Any:
     own = _Derivatives(given["fun"], backend, space, args)
     result = {**given, "fun": own.fun, "args": ()}
     if callable(jac := given.get("jac")):
-        result["jac"] = lambda x: jac(space.point(x), *args)
+        result["jac"] = space.on_vectors(jac, args)
     elif method == "trust-constr" and kind in ("eq", "ineq"):
         return optimize.NonlinearConstraint(own.fun, 0, 0 if kind == "eq" else np.inf, own.jac, own.hess)
     elif method in ("slsqp", "custom"):
@@ -109,11 +110,11 @@ def _nonlinear(given: Any, method: str, backend: Backend, space: Space) -> Any:
         hess = None if type(given.hess) is optimize.BFGS and not callable(jac) else given.hess
     result.fun, result.jac = own.fun, "2-point"
     if callable(jac):
-        result.jac = lambda x: jac(space.point(x))
+        result.jac = space.on_vectors(jac)
     elif method in ("slsqp", "trust-constr", "custom"):
         result.jac = own.jac
     if callable(hess):
-        result.hess = lambda x, v: hess(space.point(x), v)
+        result.hess = space.on_vectors(hess)
     elif hess is None and method in ("trust-constr", "custom"):
         result.hess = own.hess
     return result

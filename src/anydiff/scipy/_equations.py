@@ -12,8 +12,9 @@ from scipy import optimize
 from anydiff._framework import Array
 from anydiff._registry import BackendSpec
 from anydiff.scipy import _forms as forms
-from anydiff.scipy._problem import AUTO, Function, Problem, as_tuple
-from anydiff.scipy._space import Space, leaves
+from anydiff.scipy._forms import Function
+from anydiff.scipy._problem import AUTO, Problem, as_tuple
+from anydiff.scipy._space import Space, shaped
 
 
 def least_squares(
@@ -54,10 +55,10 @@ def least_squares(
     options = {"x_scale": x_scale, "tr_options": tr_options, "callback": callback, "workers": workers}
     options = {name: value for name, value in options.items() if value is not None}
     if jac is None:
-        _constrain(problem, bounds, jac_sparsity)
+        _set_bounds_and_pattern(problem, bounds, jac_sparsity)
         jac = functools.partial(problem.jacobian, dense=method == "lm" or tr_solver == "exact")
     elif callable(jac):
-        jac = functools.partial(_given, jac, problem.space, args, kwargs or {})
+        jac = problem.space.on_vectors(jac, args, kwargs)
     else:
         options["jac_sparsity"] = jac_sparsity
     settings = (bounds, method, ftol, xtol, gtol)
@@ -70,11 +71,7 @@ def least_squares(
     return result
 
 
-def _given(jac: Function, space: Space, args: Any, kwargs: Mapping[str, Any], x: Array) -> Any:
-    return jac(space.point(x), *args, **kwargs)
-
-
-def _constrain(problem: Problem, bounds: Any, pattern: Any) -> None:
+def _set_bounds_and_pattern(problem: Problem, bounds: Any, pattern: Any) -> None:
     if pattern is not None:
         problem.make_sparse(pattern)
     if isinstance(bounds, optimize.Bounds):
@@ -108,7 +105,7 @@ def root(
         # These also take complex and many-dimensional unknowns, and hand them on as they are.
         problem = Problem(fun, backend, None, as_tuple(args))
         return optimize.root(
-            lambda x: _shaped(problem.evaluate(x)), x0, (), method, None, tol, callback, options
+            lambda x: shaped(problem.evaluate(x)), x0, (), method, None, tol, callback, options
         )
     # MINPACK flattens an array of any shape before the function sees it.
     space = Space.of_guess(x0.ravel() if isinstance(x0, np.ndarray) else x0)
@@ -122,12 +119,6 @@ def root(
     result = optimize.root(problem.value, space.example.copy(), (), method, jacobian, tol, callback, options)
     result.x = space.point(result.x)
     return result
-
-
-def _shaped(y: Any) -> Array:
-    """What `np.asarray` makes of an output."""
-    parts = leaves(y)
-    return parts[0] if len(parts) == 1 else np.array(parts)
 
 
 def curve_fit(
@@ -160,12 +151,12 @@ def curve_fit(
     @functools.cache
     def problem(count: int) -> Problem:
         result = Problem(forms.around(forms.parameters_first, f), backend, Space.of(np.zeros(count)))
-        _constrain(result, bounds, pattern)
+        _set_bounds_and_pattern(result, bounds, pattern)
         return result
 
     @functools.wraps(f)
     def model(xdata: Any, *parameters: float) -> Array:
-        return _shaped(problem(len(parameters)).evaluate(np.array(parameters), xdata))
+        return shaped(problem(len(parameters)).evaluate(np.array(parameters), xdata))
 
     def jacobian(xdata: Any, *parameters: float) -> Array:
         matrix = problem(len(parameters)).jacobian(np.array(parameters), xdata, dense=True)

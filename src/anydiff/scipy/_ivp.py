@@ -11,7 +11,8 @@ from scipy import integrate
 from anydiff._framework import Array
 from anydiff._registry import BackendSpec
 from anydiff.scipy import _forms as forms
-from anydiff.scipy._problem import AUTO, Function, Problem
+from anydiff.scipy._forms import Function
+from anydiff.scipy._problem import AUTO, Problem
 
 
 def solve_ivp(

@@ -13,7 +13,8 @@ from anydiff._framework import Array
 from anydiff._registry import BackendSpec
 from anydiff._values.layout import read_output
 from anydiff.errors import UnsupportedOutputError
-from anydiff.scipy._problem import Function, Problem
+from anydiff.scipy._forms import Function
+from anydiff.scipy._problem import Problem
 from anydiff.scipy._space import Space, vector
 
 

@@ -13,7 +13,8 @@ from anydiff._framework import Array
 from anydiff._registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._constraints import complete, mix_sparse_and_dense
-from anydiff.scipy._problem import AUTO, Function, Problem, as_tuple
+from anydiff.scipy._forms import Function
+from anydiff.scipy._problem import AUTO, Problem, as_tuple
 from anydiff.scipy._space import Space, vector
 
 _ALWAYS_BOTH = ("cg", "bfgs", "l-bfgs-b", "tnc", "newton-cg")
@@ -66,7 +67,7 @@ def minimize(
     if hess is None and hessp is None and name in _HESSIAN:
         functions |= _second_order(problem, name, start)
     else:
-        functions["hess"] = (lambda x: hess(space.point(x), *args)) if _is_function(hess) else hess
+        functions["hess"] = space.on_vectors(hess, args) if _is_function(hess) else hess
         functions["hessp"] = hessp and (lambda x, p: vector(hessp(space.point(x), space.tangent(p), *args)))
     if name == "trust-constr" and mix_sparse_and_dense(constraints, start):
         options = {"sparse_jacobian": True, **(options or {})}

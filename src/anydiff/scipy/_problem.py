@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,10 @@ from anydiff._registry import BackendSpec
 from anydiff._request import Operator, Request
 from anydiff._sparse import Sparse
 from anydiff._values.layout import read_input
+from anydiff.scipy._forms import Function
 from anydiff.scipy._space import Space, matrix, vector
 
 AUTO = Auto()
-Function = Callable[..., Any]
 
 
 def _value(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
@@ -33,6 +33,22 @@ def _value(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
 
 
 _VALUE = Operator("value", _value, (0,))
+
+
+class _Prepared(Prepared):
+    """A prepared operator that has not run yet, and afterwards tells what its first run settled."""
+
+    def __init__(self, request: Request, x: Any, kwargs: Mapping[str, Any] | None) -> None:
+        super().__init__(dataclasses.replace(request, prepared=True), read_input(x)[0], kwargs)
+
+    @property
+    def chosen(self) -> Backend:
+        """The backend that it was given, with any `Auto` replaced by its choice."""
+        return getattr(self._executor, "backend", None) or self._request.backend
+
+    @property
+    def compiled(self) -> bool:
+        return bool(getattr(self._executor, "compiled", False))
 
 
 class Problem:
@@ -50,12 +66,12 @@ class Problem:
         kwargs: Mapping[str, Any] | None = None,
         quiet: bool = False,
     ) -> None:
-        self.f, self._space, self.args, self._kwargs = f, space, tuple(args), kwargs
+        self._f, self._space, self.args, self._kwargs = f, space, tuple(args), kwargs
         self._point: Function = np.asarray if space is None else space.point
         self.backend = registry.backend(backend)
         """If `Auto` is given, it is replaced by its choice as soon as one derivative is taken."""
         self._request = operators.request_for(operators.gradient, f, self.backend)
-        self._prepared: dict[Function | None, Prepared] = {}
+        self._prepared: dict[Function | None, _Prepared] = {}
         self._bounds: tuple[Array, Array] | None = None
         self._quiet, self._compiled, self.has_run = quiet, False, False
 
@@ -99,23 +115,21 @@ class Problem:
         point = self._point(x)
         if (prepared := self._prepared.get(op)) is not None:
             return prepared(point, *extra, *self.args)
-        request = operators.request_for(op, self.f, self.backend)
-        prepared = self._prepare(dataclasses.replace(request, quiet=self._quiet or self.has_run), point)
+        request = operators.request_for(op, self._f, self.backend)
+        request = dataclasses.replace(request, quiet=self._quiet or self.has_run)
+        prepared = _Prepared(request, point, self._kwargs)
         result = prepared(point, *extra, *self.args)
-        chosen = getattr(prepared._executor, "backend", None) or self.backend
+        chosen = prepared.chosen
         if isinstance(self.backend, Sparse) and not isinstance(chosen, Sparse):
             chosen = Sparse(chosen, self.backend.pattern)
         self.backend = self._bounded(chosen)
         if self.backend == chosen:
             self._prepared[op] = prepared
         if not self.has_run:
-            self.has_run, self._compiled = True, bool(getattr(prepared._executor, "compiled", False))
+            self.has_run, self._compiled = True, prepared.compiled
             if self._compiled:
                 self._prepared.pop(None, None)
         return result
-
-    def _prepare(self, request: Request, point: Any) -> Prepared:
-        return Prepared(dataclasses.replace(request, prepared=True), read_input(point)[0], self._kwargs)
 
     def evaluate(self, x: Array, *extra: Any) -> Any:
         """`f` itself: compiled if its derivative is, or else on the first kind of array that it accepts."""
@@ -123,7 +137,7 @@ class Problem:
         if (prepared := self._prepared.get(None)) is None:
             backend = self.backend.first_order() if self._compiled else registry.backend("finitediff")
             request = dataclasses.replace(self._request, operator=_VALUE, backend=backend, quiet=True)
-            prepared = self._prepared[None] = self._prepare(request, point)
+            prepared = self._prepared[None] = _Prepared(request, point, self._kwargs)
         return prepared(point, *extra, *self.args)
 
     def value(self, x: Array, *extra: Any) -> Array:

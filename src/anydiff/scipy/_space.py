@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from anydiff._values import tree
 from anydiff._values.arrays import cast, convert, framework_of, owner, spec_of, to_numpy
 from anydiff._values.layout import Layout, read_input
 from anydiff._values.leaves import as_array, is_scalar_list
+from anydiff.scipy._forms import Function
 
 
 class Space:
@@ -54,6 +56,13 @@ class Space:
     def tangent(self, dx: Array) -> Any:
         return np.asarray(dx, float) if self.is_flat else self._layout.tangent(self._pieces(dx))
 
+    def on_vectors(
+        self, f: Function, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Function:
+        """`f(x, *extra, *args, **kwargs)`, for a solver that passes `x` as a vector, and then `extra`."""
+        keywords = kwargs or {}
+        return lambda x, *extra: f(self.point(x), *extra, *args, **keywords)
+
     def _pieces(self, x: Array) -> list[Array]:
         x, ends = np.asarray(x, float), itertools.accumulate(self.sizes)
         return [
@@ -65,22 +74,28 @@ class Space:
         ]
 
 
-def leaves(value: Any) -> list[Array]:
+def _leaves(value: Any) -> list[Array]:
     """The arrays of a tree, as NumPy's and in double precision."""
     found = [as_array(leaf) for leaf in tree.flatten(value, is_scalar_list)[0] if leaf is not None]
     wide = [cast(a, "complex128" if spec_of(a).is_complex else "float64") for a in found]
     return [to_numpy(a) if owner(a) is NUMPY else np.array(to_numpy(a)) for a in wide]
 
 
+def shaped(y: Any) -> Array:
+    """What `np.asarray` makes of an output."""
+    parts = _leaves(y)
+    return parts[0] if len(parts) == 1 else np.array(parts)
+
+
 def vector(value: Any) -> Array:
     if type(value) is np.ndarray and value.ndim == 1 and value.dtype == float:
         return value
-    return np.concatenate([np.zeros(0), *map(np.ravel, leaves(value))])
+    return np.concatenate([np.zeros(0), *map(np.ravel, _leaves(value))])
 
 
 def matrix(derivative: Any, sizes: list[int]) -> Array:
     """One matrix from a dense Jacobian or Hessian in an input whose leaves have these sizes."""
-    blocks, count = leaves(derivative), len(sizes)
+    blocks, count = _leaves(derivative), len(sizes)
     if len(blocks) == 1:
         return blocks[0].reshape(-1, sizes[0])
     widest = int(np.argmax(sizes))
