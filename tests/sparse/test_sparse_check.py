@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -222,3 +223,54 @@ def test_nan_at_the_point_of_preparation_leaves_the_pattern_as_it_should_be():
     x = point(60)
     x[5] = np.nan
     assert ad.prepare(ad.jacobian, chain, ad.Sparse("torch"), x).pattern.nnz == 3 * 58
+
+
+@pytest.mark.parametrize(
+    ("backend", "size", "lag"), [(ad.Autograd(), 27_000, 96), (ad.FiniteDiff("forward"), 3_000, 1)], ids=str
+)
+def test_a_row_whose_entries_cancel_under_one_seed_is_still_found(backend, size, lag):
+    # At these sizes, the first search's seeds are equal to rounding at both entries of some row.
+    got = ad.jacobian(lambda x: x[lag:] - x[:-lag], ad.Sparse(backend), point(size).astype(np.float32))
+    expected = sparse.diags_array([-1.0, 1.0], offsets=[0, lag], shape=(size - lag, size))
+    assert_matches(got, expected, 1e-6 if backend.exact else 1e-3)
+
+
+@pytest.mark.parametrize(("op", "f"), [(ad.jacobian, chain), (ad.hessian, rosenbrock)])
+@pytest.mark.parametrize(
+    ("backend", "make"),
+    [
+        (ad.Torch(), lambda x: torch.tensor(x).bfloat16()),
+        (ad.Torch(), lambda x: torch.tensor(x).half()),
+        (ad.Jax(), lambda x: jnp.asarray(x, jnp.bfloat16)),
+        (ad.Jax(), lambda x: jnp.asarray(x, jnp.float16)),
+        (ad.FiniteDiff(), np.float16),
+        (ad.Auto(), np.float16),
+    ],
+)
+def test_half_precision_in_x_is_refused(backend, make, op, f):
+    with pytest.raises(ad.UnsupportedInputError, match="float16") as caught:
+        op(lambda x: f(x["w"]), ad.Sparse(backend), {"count": 3, "w": make(point(8))})
+    assert caught.value.path == ("w",)
+
+
+@pytest.mark.parametrize(
+    ("backend", "narrow"),
+    [(ad.Torch(), lambda y: y.bfloat16()), (ad.Jax(), lambda y: y.astype(jnp.float16))],
+    ids=["torch", "jax"],
+)
+def test_half_precision_in_the_output_is_refused(backend, narrow):
+    # The pattern lacks the first column, whose entries are lost in the rounding of the check.
+    x = (torch.tensor if backend == ad.Torch() else jnp.asarray)(point(8).astype(np.float32))
+    with pytest.raises(ad.UnsupportedOutputError, match="half precision"):
+        ad.jacobian(lambda x: narrow(200 * x + x[0]), ad.Sparse(backend, np.eye(8)), x)
+
+
+@pytest.mark.parametrize("backend", [*EXACT, ad.FiniteDiff()], ids=str)
+@pytest.mark.parametrize("op", [ad.jacobian, ad.hessian])
+def test_a_half_precision_output_is_refused_whatever_the_precision_of_x(backend, op):
+    def f(x):
+        xp = ad.namespace(x)
+        return xp.astype(xp.sum(x * x), xp.float16)
+
+    with pytest.raises(ad.UnsupportedOutputError, match="half precision"):
+        op(f, ad.Sparse(backend), point(8))

@@ -12,11 +12,12 @@ from anydiff._backend import Mode
 from anydiff._framework import Array
 from anydiff._registry import framework_for
 from anydiff._request import Executor, Request
-from anydiff._sparse.kernels import Products
+from anydiff._sparse.kernels import Products, refuse_half_precision
 from anydiff._sparse.runs import Call, FormChanged, Outcome, executor_for, read_outcome, refuse_transformed
 from anydiff._values import tree
-from anydiff._values.arrays import cast, framework_of, owner, to_numpy
+from anydiff._values.arrays import framework_of, owner, precision, to_numpy
 from anydiff._values.layout import read_input
+from anydiff.errors import UnsupportedInputError
 
 _BATCH = 16
 _BATCH_ENTRIES = 2**23
@@ -25,8 +26,7 @@ _BATCH_ENTRIES = 2**23
 def raveled(value: Any) -> Array:
     """The floats of a tree, end to end."""
     leaves = [a for a in tree.flatten(value)[0] if owner(a) and framework_of(a).spec(a).is_inexact]
-    arrays = [to_numpy(cast(a, "float32") if "float16" in str(a.dtype) else a) for a in leaves]
-    return np.concatenate([np.zeros(0), *(np.ravel(a) for a in arrays if a is not None)])
+    return np.concatenate([np.zeros(0), *(np.ravel(a) for a in map(to_numpy, leaves) if a is not None)])
 
 
 class Derivative:
@@ -39,7 +39,8 @@ class Derivative:
         layout, arrays = read_input(call.x)
         specs = layout.specs[: layout.active]
         refuse_transformed(arrays[: layout.active])
-        self.real = "float64" if any(spec.dtype == "float64" for spec in specs) else "float32"
+        refuse_half_precision(layout, "x", UnsupportedInputError)
+        self.real = precision(specs)
         size = sum(spec.size for spec in specs)
         self.batch = max(1, min(_BATCH, size, _BATCH_ENTRIES // max(size, 1)))
         self._pads, self._home = True, framework_of(arrays[0])

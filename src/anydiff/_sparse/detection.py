@@ -58,7 +58,7 @@ def pattern_near(point: Point) -> Pattern:
 
 def _nudged(a: Array, rng: np.random.Generator) -> Array:
     framework, spec = framework_of(a), spec_of(a)
-    value = np.asarray(to_numpy(cast(a, "float32") if spec.dtype.endswith("float16") else a))
+    value = np.asarray(to_numpy(a))
     step = _NUDGE * rng.uniform(0.1, 1, spec.shape)
     # Towards zero, so that a fraction stays one; and from zero itself upwards, so that an amount does.
     moved = np.asarray(np.where((value == 0) | np.isnan(value), step, value * (1 - step)), value.dtype)
@@ -74,6 +74,8 @@ class Search:
     floor: Array | float
     """For each row, the largest product that is taken for zero."""
     counts_nan: bool
+    draw: int = 0
+    """Which random seeds it takes. Under any one draw, the entries of a row may cancel, and be missed."""
 
     def run(self, rows: Array) -> Pattern:
         """The entries of `rows`, as a pattern of the matrix itself."""
@@ -99,7 +101,8 @@ class Search:
         colors = greedy.color_columns(_distinct_rows(blocks))
         child = np.arange(width) // size
         probes = np.where(colors[child // cuts] < 0, -1, colors[child // cuts] * cuts + child % cuts)
-        weights = np.random.default_rng(size).uniform(0.5, 1, width).astype(self.point.derivative.real)
+        rng = np.random.default_rng([size, self.draw])
+        weights = rng.uniform(0.5, 1, width).astype(self.point.derivative.real)
 
         def seeds(start: int, stop: int) -> Array:
             batch = np.zeros((stop - start, width), weights.dtype)

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from anydiff._backend import Backend, Mode
 from anydiff._framework import Array
 from anydiff._request import Request
@@ -22,6 +24,8 @@ from anydiff._values.layout import read_input
 from anydiff.errors import BackendConfigError, UnsupportedOutputError
 
 _LINES: dict[Mode, str] = {"forward": "columns", "reverse": "rows"}
+_DRAWS = (1, 2, 3)
+"""For the searches after a failed check. The first detection took draw 0, which would miss the same rows."""
 _MAX_GROWTHS = 16
 """In one call. A function whose runs all agree needs one or two."""
 
@@ -109,16 +113,18 @@ class SparseExecutor:
         """The entries that the pattern lacks. If the check failed from noise alone, it is loosened."""
         noise = check.measure_noise(point, evaluation.mode)
         suspects = suspects[~(residual.error[suspects] <= noise.level[suspects])]
-        if len(suspects):
-            floor = noise.floor(point, self._given is not None)
-            missing = (
-                Search(point, evaluation.mode, floor, counts_nan=True).run(suspects)
-                > evaluation.coloring.pattern
-            )
+        floor = noise.floor(point, self._given is not None)
+        for draw in _DRAWS:
+            if not len(suspects):
+                break
+            search = Search(point, evaluation.mode, floor, counts_nan=True, draw=draw)
+            missing = search.run(suspects) > evaluation.coloring.pattern
             if missing.nnz and self._given is not None:
                 raise _not_covered(missing, point.call)
             if missing.nnz:
                 return missing
+            # The rounding of a long row is not worth another search.
+            suspects = np.intersect1d(suspects, residual.suspects(point.form.eps**0.5))
         evaluation.tolerance = noise.tolerance(point.derivative, residual)
         return None
 

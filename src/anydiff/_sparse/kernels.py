@@ -18,9 +18,13 @@ from anydiff._kernels.linear import OTHER, linearize
 from anydiff._kernels.second_order import Slope, by_stencils, pieces
 from anydiff._kernels.subject import Part, Subject
 from anydiff._sparse.coloring import Coloring
+from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, namespace_of, spec_of, zeros
+from anydiff._values.describe import locate
+from anydiff._values.layout import Layout
+from anydiff.errors import DifferentiationError, UnsupportedOutputError
 
-_EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "complex64": 2.0**-23}
+_EPS = {"float32": 2.0**-23, "complex64": 2.0**-23}
 
 
 class Form(NamedTuple):
@@ -57,7 +61,7 @@ class _Matrix:
             "forward": list(map(spec_of, xs)),
             "reverse": list(map(spec_of, self.primals)),
         }
-        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f.real)
+        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f)
 
     def times(self, mode: Mode, seeds: Array, insist: bool) -> Array | None:
         """A row for each seed. `None` if `mode` would have to be made from the other, unless `insist`."""
@@ -105,10 +109,23 @@ class _Matrix:
         return parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
 
 
-def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], real: str) -> Form:
-    dtype = real if real == "float64" else "float32"  # SciPy has nothing narrower.
+def refuse_half_precision(layout: Layout, name: str, error: type[DifferentiationError]) -> None:
+    for slot, spec in zip(layout.slots[: layout.active], layout.specs, strict=False):
+        if spec.dtype in ("float16", "bfloat16"):
+            path = tree.paths(layout.structure)[slot]
+            raise error(
+                f"{locate(name, path)} is {spec.dtype}. In half precision, rounding would hide from `Sparse` "
+                "an entry that its pattern lacks.",
+                "Compute in float32, or use the backend without `Sparse`.",
+                path=path,
+            )
+
+
+def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], f: Subject) -> Form:
+    refuse_half_precision(f.y, "output", UnsupportedOutputError)
+    dtype = f.real
     if any(spec.is_complex for spec in outputs):
-        dtype = "complex128" if real == "float64" else "complex64"
+        dtype = "complex128" if f.real == "float64" else "complex64"
     shape = sum(spec.size for spec in outputs), sum(spec.size for spec in inputs)
     return Form(shape, dtype, max(_EPS.get(spec.dtype, 2.0**-52) for spec in (*inputs, *outputs)))
 
@@ -146,7 +163,7 @@ def _stencils(backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results
         ys, carried, first, second = found
         products.append(second.sum(0))
     specs = list(map(spec_of, xs))
-    form = _form(specs, specs, f.real)
+    form = _form(specs, specs, f)
     gradient = f.like_x(pieces(first.sum(0), xs), xs[0])
     return (f.value(ys), gradient, _result(form, [np.array(products, form.dtype)])), carried
 
