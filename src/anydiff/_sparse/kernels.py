@@ -191,10 +191,10 @@ class Entries:
         batches: list[Array] = []
         for sweep, own in zip(self.coloring.sweeps, colors, strict=True):
             seeds = cast(own == xp.arange(sweep.passes, dtype=own.dtype)[:, None], spec_of(check).dtype)
-            batches.append(
-                matrix.times(sweep.mode, seeds if batches else xp.concat([seeds, check[None]]), True)
-            )
+            batches.append(matrix.times(sweep.mode, seeds, True))
             slots[sweep.entries] = start + sweep.slots
             start += spec_of(batches[-1]).size
         xp = namespace_of(*batches)
-        return [xp.concat([xp.reshape(batch, (-1,)) for batch in batches])[slots], batches[0][-1]]
+        # Joined to the others, the check's seed would make the compiler store them all.
+        checked: Array = matrix.times(self.coloring.sweeps[0].mode, check[None], True)
+        return [xp.concat([xp.reshape(batch, (-1,)) for batch in batches])[slots], checked[0]]
