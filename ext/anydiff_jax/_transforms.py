@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff_jax._rolling import rolled
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(f, keep_unused=True)  # An `x` that is dropped would not set the device.
+    return jax.jit(rolled(f), keep_unused=True)  # An `x` that is dropped would not set the device.
 
 
 def conjugate(a: Array | None) -> Array | None:
