@@ -17,7 +17,7 @@ from scipy import optimize, sparse
 from scipy.optimize._numdiff import approx_derivative, group_columns
 
 import anydiff as ad
-from timing import ratio, report
+from timing import paired, ratio, report
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from brusselator import brusselator
@@ -93,7 +93,7 @@ def evaluation():
             ("CasADi", [with_casadi(side)], 1 / 3),
         ):
             assert all(abs(mine(x) - peer(x)).max() < 1e-12 for peer in peers)
-            measured = ratio(*(functools.partial(f, x) for f in (mine, *peers)), rounds=5)
+            measured = ratio(*(functools.partial(f, x) for f in (mine, *peers)), rounds=15)
             report(f"evaluation, N = {side}, {name}", measured, target)
 
 
@@ -138,10 +138,14 @@ def _scaled():
     report("evaluation, likewise", ratio(lambda: second(large), lambda: first(small)), 15)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"peak memory {peak / 1e9:.2f} GB  target 2  {'ok' if peak < 2e9 else 'MISSED'}")
+    report(
+        "evaluation at that size, asdex",
+        ratio(lambda: second(large), functools.partial(with_asdex(large), large), rounds=15),
+    )
 
 
 def minimize():
-    x0, options = np.tile([-1.2, 1.0], 500), {"maxiter": 1000}
+    x0, options = np.tile([-1.2, 1.0], 500), {"maxiter": 500}
 
     def rosenbrock(x):
         return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
@@ -165,9 +169,9 @@ def minimize():
                 each_evaluation(ad.scipy.minimize, rosenbrock, backend=backend),
                 each_evaluation(optimize.minimize, optimize.rosen, jac=optimize.rosen_der),
             )
-            for _ in range(5)
+            for _ in range(41)
         ]
-        mine, theirs = np.min(times, axis=0)
+        mine, theirs = paired(times)
         report(f"L-BFGS-B a step, n = 1,000, {backend}, rosen_der", (mine / theirs, mine, theirs), 1.0)
 
 

@@ -1,29 +1,41 @@
 """Timing a call against its peers in the same run."""
 
 import gc
+import random
 import time
 
-ROUNDS = 25
-ROUND_SECONDS = 0.02
+import numpy as np
+
+ROUNDS = 75
+ROUND_SECONDS = 0.01
+
+
+def paired(times):
+    """From a row of times for each round: the first call's median, and the others by their median ratio to it.
+
+    A shared machine changes speed from one second to the next, and that cancels within a round.
+    """
+    times = np.asarray(times)
+    return (np.median(times[:, 0]) * np.median(times / times[:, :1], axis=0)).tolist()
 
 
 def seconds(*calls, rounds=ROUNDS):
-    """The time of each call: the best of several rounds, taken in turns so that drift hits all alike."""
+    """The time of each call, from rounds that each take all the calls in a random order."""
     repeats = []
     for call in calls:
         call()
         start = time.perf_counter()
         call()
         repeats.append(max(1, int(ROUND_SECONDS / (time.perf_counter() - start))))
-    best = [float("inf")] * len(calls)
+    times, rng = np.empty((rounds, len(calls))), random.Random(0)
     gc.collect()
-    for _ in range(rounds):
-        for index, (call, count) in enumerate(zip(calls, repeats, strict=True)):
-            start = time.perf_counter()
-            for _ in range(count):
+    for row in times:
+        for index in rng.sample(range(len(calls)), len(calls)):
+            call, start = calls[index], time.perf_counter()
+            for _ in range(repeats[index]):
                 call()
-            best[index] = min(best[index], (time.perf_counter() - start) / count)
-    return best
+            row[index] = (time.perf_counter() - start) / repeats[index]
+    return paired(times)
 
 
 def ratio(ours, *peers, rounds=ROUNDS):

@@ -25,7 +25,6 @@ from tasks import TASKS, calls
 from timing import seconds
 
 TARGET = 1.10
-ROUNDS = 25
 CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
 EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
 FEW_INPUTS = 300
@@ -67,11 +66,12 @@ def measure(name):
         ours, preparation = timed(calls.prepared, task, backend, values)
         preparation += timed(ours)[1]
         found = {"ours": ours, "twin": calls.twin(task, backend, values)}
-        found["bare"] = calls.bare(task, backend, values)
+        if not (backend.name == "jax" and hasattr(task, "LONG_LOOP")):  # XLA takes many minutes over those.
+            found["bare"] = calls.bare(task, backend, values)
         found = {kind: call for kind, call in found.items() if call}
         for call in found.values():
             check(call(), expected, 1e-10)
-        times = dict(zip(found, seconds(*found.values(), rounds=ROUNDS), strict=True))
+        times = dict(zip(found, seconds(*found.values()), strict=True))
         yield Row(name, type(backend).__name__, preparation, **times)
     if ad.ravel(values[0])[0].size <= FEW_INPUTS:
         ours, preparation = timed(calls.prepared, task, ad.FiniteDiff(), values)
@@ -94,7 +94,7 @@ def draw(rows, path):
         figure = Figure(figsize=(10, 3), layout="constrained")
         names = list(dict.fromkeys(row.task for row in rows))
         for axes, name in zip(figure.subplots(1, len(names), sharey=True), names, strict=True):
-            own = [row for row in rows if row.task == name and row.bare]
+            own = [row for row in rows if row.task == name and (row.bare or row.twin)]
             for shift, (kind, (label, color)) in enumerate(kinds.items(), -1):
                 bars = {i + 0.28 * shift: 1e3 * t for i, row in enumerate(own) if (t := getattr(row, kind))}
                 drawn = axes.barh(list(bars), list(bars.values()), 0.26, color=color, label=label)

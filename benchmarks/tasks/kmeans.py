@@ -19,12 +19,12 @@ def inputs(k, n, d):
 
 
 def portable(xp, centroids, points):
-    excess = xp.sum(centroids**2, axis=1) - (2 * points) @ centroids.T
+    excess = xp.sum(centroids**2, axis=1) + points @ (-2 * centroids.T)
     return xp.sum(xp.min(excess, axis=1)) + xp.sum(points**2)
 
 
 def in_jax(centroids, points):
-    excess = (centroids**2).sum(1) - (2 * points) @ centroids.T
+    excess = (centroids**2).sum(1) + points @ (-2 * centroids.T)
     return jnp.min(excess, 1).sum() + (points**2).sum()
 
 

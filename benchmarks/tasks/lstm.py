@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 DERIVATIVE = "gradient"
-SIZE = {"layers": 2, "length": 12, "bits": 14}
+SIZE = {"layers": 2, "length": 1024, "bits": 14}
+LONG_LOOP = True
 
 
 def inputs(layers, length, bits):

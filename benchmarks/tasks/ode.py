@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 DERIVATIVE = "gradient"
-SIZE = {"n": 32, "steps": 10}
+SIZE = {"n": 32, "steps": 100}
+LONG_LOOP = True
 
 
 def inputs(n, steps):
