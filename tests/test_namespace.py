@@ -402,3 +402,20 @@ def test_one_prepared_portable_function_serves_many_threads(name):
         thread.join()
     for i in range(4):
         assert_allclose(results[i], np.tile(2 * M.T @ M @ np.full(4, i), (20, 1)), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", SUPPLIED)
+@pytest.mark.parametrize("index", [4, -5])
+def test_take_along_axis_refuses_an_index_out_of_range(name, index):
+    def f(x):
+        return ad.namespace(x).take_along_axis(x, np.array([[index]]), axis=1)
+
+    with pytest.raises((IndexError, RuntimeError), match="out of bounds"):
+        ad.jacobian(f, name, C)
+
+
+@pytest.mark.parametrize("shapes", [((1, 4), (3, 2)), ((3, 4), (1, 2))])
+def test_take_along_axis_broadcasts_on_torch(shapes):
+    x, index = RNG.normal(size=shapes[0]), RNG.integers(-4, 4, shapes[1])
+    found = ad.namespace(torch.ones(1)).take_along_axis(torch.tensor(x), index, axis=-1)
+    assert_array_equal(found.numpy(), np.take_along_axis(x, index, axis=-1))

@@ -320,8 +320,12 @@ class Functions:
 
     def take_along_axis(self, x: Any, indices: Any, /, axis: int = -1) -> Tensor:
         t = self._tensor(x)
-        index = self._tensor(indices, torch.int64)
-        return torch.take_along_dim(t, torch.where(index < 0, index + t.shape[axis], index), axis)
+        index, (dim,) = self._tensor(indices, torch.int64), _dims(t, axis)
+        # Not `take_along_dim`, which wraps an index that is out of range.
+        sizes = [-1 if i == dim or m == 1 else m for i, m in enumerate(index.shape)]
+        t = t.expand(sizes)
+        index = index.expand([-1 if i == dim else n for i, n in enumerate(t.shape)])
+        return t.gather(dim, torch.where(index < 0, index + t.shape[dim], index))
 
     def diagonal(self, x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         return torch.diagonal(self._tensor(x), offset, axis1, axis2)

@@ -91,14 +91,13 @@ def has_other_leaves(ys: Iterable[Any], leaves: Iterable[Any]) -> bool:
             return True
     seen = {None, *stack}
     for node in stack:
-        if type(node) is _LEAF:
-            if id(node.variable) not in own:
-                return True
-            continue
-        for parent, _ in node.next_functions:
-            if parent not in seen:
-                seen.add(parent)
-                stack.append(parent)
+        if parents := node.next_functions:
+            for parent, _ in parents:
+                if parent not in seen:
+                    seen.add(parent)
+                    stack.append(parent)
+        elif type(node) is _LEAF and id(node.variable) not in own:
+            return True
     return False
 
 
