@@ -174,10 +174,10 @@ class JaxFramework(Framework):
     def for_numpy(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
         return _host.OnNumPy(jitted) if _host.cpu_only() else jitted
 
-    def fetching(self, compiled: Callable[..., Any], wide: bool) -> Flat:
-        general = super().fetching(compiled, wide)
+    def fetching(self, compiled: Callable[..., Any], wide: bool, build: Flat) -> Flat:
+        general = super().fetching(compiled, wide, build)
         if wide and isinstance(compiled, _host.OnNumPy) and True in compiled.ready:
-            return _host.in_float64(compiled.ready[True], general)
+            return _host.in_float64(compiled.ready[True], build, general)
         return general
 
     def calls_back(self) -> bool:

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax._src import config, core
 from jaxlib import xla_client
 
-from anydiff.extend import Arrays, Flat
+from anydiff.extend import Array, Arrays, Flat
 
 _LARGE = 500_000
 """Past this many entries the hand-over costs nothing beside the work, and a second pool of threads would."""
+_SMALL = 4096
+"""Results with no more entries in all come back as one vector, since fetching each costs microseconds."""
+_FLOATS = [{np.dtype(np.float32)}, {np.dtype(np.float64)}]
 
 at_top = core.trace_ctx.is_top_level
 _swap, _set = jax.enable_x64.swap_local, jax.enable_x64.set_local
@@ -35,53 +42,77 @@ def own_device() -> Any:
     return client.devices()[0]
 
 
+class _Executable(NamedTuple):
+    call: Callable[..., Any]
+    cuts: list[Callable[[Array], Array]] | None
+    """If its results come as one vector: what takes each of them from it."""
+
+
 class OnNumPy:
     """A jitted function for one signature of NumPy arrays, compiled for `own_device` where that can be done."""
 
     def __init__(self, jitted: Any) -> None:
         self._jitted = jitted
-        self.ready: dict[bool, Callable[..., Any]] = {}
-        """The executable for each setting of `enable_x64`."""
+        self.ready: dict[bool, _Executable] = {}
+        """For each setting of `enable_x64`."""
 
     def __call__(self, *arrays: Any) -> Any:
-        if not at_top():
+        if not at_top() or config.disable_jit.value:
             return self._jitted(*arrays)
-        if executable := self.ready.get(jax.enable_x64.value):
-            return executable(*arrays)
-        if config.disable_jit.value:
-            return self._jitted(*arrays)
-        executable = _compile(self._jitted, arrays)
-        results = executable(*arrays)
-        self.ready[jax.enable_x64.value] = getattr(executable, "_call", None) or executable  # Its C++ entry.
-        return results
+        if known := self.ready.get(jax.enable_x64.value):
+            call, cuts = known
+            results = call(*arrays)
+        else:
+            call, cuts = _compile(self._jitted, arrays)
+            results = call(*arrays)
+            entry = getattr(call, "_call", None) or call  # Its C++ entry, which the first call makes.
+            self.ready[jax.enable_x64.value] = _Executable(entry, cuts)
+        if cuts is None:
+            return results
+        vector = np.array(results)
+        return [cut(vector) for cut in cuts]
 
 
-def in_float64(executable: Callable[..., Any], otherwise: Flat) -> Flat:
+def in_float64(executable: _Executable, build: Flat, otherwise: Flat) -> Flat:
     """The scope, the call and the copies in one function, since each further call would add a tenth."""
+    call, cuts = executable
 
     def run(arrays: Arrays) -> Arrays:
         if not at_top():
             return otherwise(arrays)
         before = _swap(True)
         try:
-            results = executable(*arrays)
+            results = call(*arrays)
         finally:
             _set(before)
-        return [a if a.ndim else a[()] for a in map(np.array, results)]
+        if cuts is None:
+            return build([a if a.ndim else a[()] for a in map(np.array, results)])
+        return build([*map(operator.call, cuts, itertools.repeat(np.array(results)))])
 
     return run
 
 
-def _compile(jitted: Any, arrays: Any) -> Callable[..., Any]:
+def _compile(jitted: Any, arrays: Any) -> _Executable:
     if sum(map(np.size, arrays)) > _LARGE:
-        return jitted  # type: ignore[no-any-return]
-    traced = jitted.trace(*arrays)
+        return _Executable(jitted, None)
+    traced, cuts = jitted.trace(*arrays), None
+    outputs = traced.out_info
+    sizes = [math.prod(output.shape) for output in outputs]
+    if len(outputs) > 1 and sum(sizes) <= _SMALL and {a.dtype for a in outputs} in _FLOATS:
+        cuts = list(map(_cut, itertools.accumulate(sizes), (output.shape for output in outputs)))
+        traced = jax.jit(lambda *xs: jnp.concatenate([y.ravel() for y in jitted(*xs)])).trace(*arrays)
     try:
         with jax.default_device(own_device()):
-            executable: Callable[..., Any] = traced.lower().compile()
+            return _Executable(traced.lower().compile(), cuts)
     except (ValueError, jax.errors.JaxRuntimeError):  # The function names devices of its own.
-        return jitted  # type: ignore[no-any-return]
-    return executable
+        return _Executable(jitted, None)
+
+
+def _cut(end: int, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+    span = slice(end - math.prod(shape), end)
+    if len(shape) > 1:
+        return lambda vector: vector[span].reshape(shape)
+    return operator.itemgetter(span if shape else span.start)
 
 
 class Wide:

@@ -229,12 +229,13 @@ class Framework:
         """`jitted` for calls of one signature that give it only NumPy arrays, and take its results away."""
         return jitted
 
-    def fetching(self, compiled: Callable[..., Any], wide: bool) -> Flat:
-        """`compiled` within its `scope`, and with `fetch` applied to its results."""
+    def fetching(self, compiled: Callable[..., Any], wide: bool, build: Flat) -> Flat:
+        """`compiled` within its `scope`, then `fetch` on each of its results, and `build` on them all."""
 
         def run(arrays: Arrays) -> Arrays:
             with self.scope(wide):
-                return [*map(self.fetch, compiled(*arrays))]
+                results = [*map(self.fetch, compiled(*arrays))]
+            return build(results)
 
         return run
 

@@ -107,8 +107,7 @@ class Plan:
         if compiled is None or self._moves or self._casts or self._foreign:
             return lambda arrays: shielded(self.run)(template, arrays)
         if self.home.framework is NUMPY:
-            fetched, build = target.fetching(compiled, wide), self._build
-            return lambda arrays: build(fetched(arrays))
+            return target.fetching(compiled, wide, self._build)
         finish = self._finish if self._leaves or target.calls_back() else self._build
 
         def direct(arrays: Arrays) -> Any:

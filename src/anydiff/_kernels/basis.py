@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from anydiff._framework import Array, Arrays, Spec
-from anydiff._values.arrays import add, cast, framework_of, namespace_of
+from anydiff._values.arrays import add, cast, framework_of, namespace_of, zeros
 
 CHUNK = 2**24
 """The most entries in one batch of seeds or results."""
@@ -81,11 +81,7 @@ def stack(parts: Arrays, counts: Sequence[int], spec: Spec, like: Array) -> Arra
     """Join batches of arrays of one `spec`, any of which may be `None`, along their first axis."""
     if len(parts) == 1 and parts[0] is not None:
         return parts[0]
-    framework = framework_of(like)
-    xp = namespace_of(like, *(part for part in parts if part is not None))
-
-    def zeros(count: int) -> Array:
-        return xp.zeros((count, *spec.shape), dtype=getattr(xp, spec.dtype), device=framework.device(like))
-
-    filled = [zeros(count) if part is None else part for part, count in zip(parts, counts, strict=True)]
-    return xp.concat(filled) if filled else zeros(0)
+    if len(parts) <= 1:
+        return zeros(Spec((sum(counts), *spec.shape), spec.dtype), like)
+    filled = [stack([part], [count], spec, like) for part, count in zip(parts, counts, strict=True)]
+    return namespace_of(like, *filled).concat(filled)

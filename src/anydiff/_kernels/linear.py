@@ -179,7 +179,7 @@ def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
     missing = [part is None for part in parts]
     if all(missing):
         return None
-    if any(missing):
+    if any(missing) or len(parts) == 1:
         return basis.stack(
             [None if part is None else part[None] for part in parts], [1] * len(parts), spec, like
         )

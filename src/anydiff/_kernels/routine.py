@@ -14,7 +14,7 @@ from anydiff._framework import Arrays, Flat, Framework
 from anydiff._function import Traced
 from anydiff._kernels import basis, first_order, second_order
 from anydiff._kernels.linear import batched
-from anydiff._kernels.subject import Part
+from anydiff._kernels.subject import Part, builder
 from anydiff._values.arrays import dense, owner
 from anydiff._values.call import Template
 from anydiff._values.layout import Layout
@@ -47,7 +47,8 @@ def routine_for(
         or "reverse" not in backend.modes()
     ):
         return None
-    shape, start, build_x, build_y = y.specs[0].shape, count * (2 if seed else 1), x.tangent, y.fill
+    shape, start = y.specs[0].shape, count * (2 if seed else 1)
+    build_x, build_y = builder(x, x.tangent), builder(y, y.fill)
     run, spec, ones_like, pullback = function.direct, framework.spec, framework.ones_like, backend.pullback
     alone = x.structure is None and not template.structures
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -19,6 +20,14 @@ from anydiff.errors import UnsupportedOutputError
 
 Part: TypeAlias = tuple[Callable[[Arrays], Any], Arrays]
 """`(build, arrays)`: one result. `build` holds no array, so that it can outlive a compiled trace."""
+
+
+_ONLY = operator.itemgetter(0)
+
+
+def builder(layout: Layout, build: Callable[[Arrays], Any]) -> Callable[[Arrays], Any]:
+    """`build`, which is a method of `layout`; or for a lone array, a quicker way to the same."""
+    return _ONLY if layout.structure is None and layout.active else build
 
 
 class Subject:
@@ -122,7 +131,7 @@ class Subject:
 
     def value(self, ys: Arrays) -> Part:
         assert self._first is not None
-        return self.y.fill, [*self.like_y(ys, None)[1], *self._first[0]]
+        return builder(self.y, self.y.fill), [*self.like_y(ys, None)[1], *self._first[0]]
 
     def aux(self, carried: Arrays) -> Part:
         assert self._first is not None and self._first[1] is not None
@@ -130,19 +139,21 @@ class Subject:
 
     def like_x(self, dxs: Arrays, like: Array) -> Part:
         pairs = zip(dxs, self.x.specs, strict=False)
-        return self.x.tangent, [
+        return builder(self.x, self.x.tangent), [
             zeros(spec, like) if dx is None else cast(dx, spec.dtype) for dx, spec in pairs
         ]
 
     def like_y(self, dys: Arrays, like: Array) -> Part:
         pairs = zip(dys, [at_precision(spec, self.real) for spec in self.y.specs], strict=False)
-        return self.y.tangent, [
+        return builder(self.y, self.y.tangent), [
             zeros(spec, like) if dy is None else cast(dy, spec.dtype) for dy, spec in pairs
         ]
 
 
 def together(parts: Sequence[Part]) -> Part:
     """Several results as one tuple."""
+    if all(build is _ONLY and len(arrays) == 1 for build, arrays in parts):
+        return tuple, [arrays[0] for _, arrays in parts]
     pieces, start = [], 0
     for build, arrays in parts:
         pieces.append((build, slice(start, start := start + len(arrays))))

@@ -17,6 +17,7 @@ from anydiff.scipy._forms import Function
 from anydiff.scipy._problem import AUTO, Problem, as_tuple
 from anydiff.scipy._space import Space, vector
 
+_FLOAT = np.dtype(float)
 _ALWAYS_BOTH = ("cg", "bfgs", "l-bfgs-b", "tnc", "newton-cg")
 """Their line searches want the gradient with every value."""
 _STAY_IN_BOUNDS = ("l-bfgs-b", "tnc", "slsqp")
@@ -106,20 +107,27 @@ class _Together:
     """The value and the gradient from one run, for a solver that asks for them one after the other."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._last: tuple[bytes | None, float, Array] = None, np.nan, None
+        self._problem, self._is_flat = problem, problem.space.is_flat
+        self._both: Function = self._unsettled
+        self._key: bytes | None = None
+        self._y, self._dx = np.nan, np.zeros(0)
 
-    def _at(self, x: Array) -> tuple[bytes | None, float, Array]:
-        if (key := x.tobytes()) != self._last[0]:
-            y, dx = self._problem.apply(operators.value_and_gradient, x)
-            self._last = key, float(y) if isinstance(y, float) else vector(y).item(), vector(dx)
-        return self._last
+    def _unsettled(self, x: Array) -> Any:
+        result = self._problem.apply(operators.value_and_gradient, x)
+        self._both = self._problem.direct(operators.value_and_gradient) or self._both
+        return result
 
     def value(self, x: Array) -> float:
-        return self._at(x)[1]
+        if (key := x.tobytes()) != self._key:
+            y, dx = self._both(x if x.dtype is _FLOAT else np.asarray(x, float))
+            self._y = float(y) if isinstance(y, float) else vector(y).item()
+            self._key, self._dx = key, dx if self._is_flat else vector(dx)
+        return self._y
 
     def gradient(self, x: Array) -> Array:
-        return self._at(x)[2].copy()
+        if x.tobytes() != self._key:
+            self.value(x)
+        return self._dx.copy()
 
 
 def _first_order(problem: Problem, name: str, fun: Function, jac: Any, start: Array) -> dict[str, Any]:

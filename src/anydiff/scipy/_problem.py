@@ -131,6 +131,10 @@ class Problem:
                 self._prepared.pop(None, None)
         return result
 
+    def direct(self, op: Function) -> Function | None:
+        """The prepared `op` itself, if it is settled and takes the solver's vector of float64 and nothing else."""
+        return self._prepared.get(op) if self.space.is_flat and not self.args else None
+
     def evaluate(self, x: Array, *extra: Any) -> Any:
         """`f` itself: compiled if its derivative is, or else on the first kind of array that it accepts."""
         point = self._point(x)
