@@ -11,9 +11,9 @@ from anydiff import _diagnosis as diagnosis
 from anydiff._backend import Backend
 from anydiff._framework import NUMPY, Arrays
 from anydiff._operators import pushforward, request_for, serve
-from anydiff._prepare import Plans
 from anydiff._registry import available_backends, backend, framework_for, loaded_frameworks
 from anydiff._request import Executor, Request
+from anydiff._signatures import Plans
 from anydiff._usage import USAGE
 from anydiff._values import tree
 from anydiff._values.arrays import framework_of, is_abstract, leading, owner, to_numpy, value_of

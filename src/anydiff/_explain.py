@@ -8,9 +8,9 @@ from typing import Any
 
 from anydiff._backend import Backend
 from anydiff._operators import request_for, serve
-from anydiff._prepare import Plans
 from anydiff._registry import BackendSpec
-from anydiff._usage import USAGE, Usage
+from anydiff._signatures import Plans
+from anydiff._usage import Usage, reporting_to
 from anydiff._values.describe import name_of
 
 
@@ -67,11 +67,8 @@ def explain(
     {'erf': 1}
     """
     request, usage = request_for(op, f, backend, has_aux), Usage()
-    token = USAGE.set(usage)
-    try:
+    with reporting_to(usage):
         serve(request, x, args, kwargs)
-    finally:
-        USAGE.reset(token)
     used = usage.backend or request.backend
     modes = [usage.sweeps[depth][0] for depth in range(request.operator.order) if depth in usage.sweeps]
     compiled = False

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from operator import is_not
 from typing import Any
 
 from anydiff import _diagnosis as diagnosis
+from anydiff._computation import Computation
 from anydiff._framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
 from anydiff._function import Evaluated, Traced, runnable
 from anydiff._kernels.plain_check import takes_another_path
-from anydiff._kernels.routine import Routine, routine_for
-from anydiff._kernels.subject import Part, Subject, together
 from anydiff._registry import framework_for, shielded
 from anydiff._request import Request
 from anydiff._rules import shapes
@@ -46,17 +44,15 @@ class Plan:
             (bound, bound.second_order()[0]) if request.operator.order == 2 else (inner, inner)
         )
         self.target, self._runs_on = framework_for(outer), framework_for(inner)
-        self._replays = not outer.exact or "reverse" not in outer.modes()
         is_new = function is None
         if function is None or not inner.exact:
             function = runnable(request.f, inner, home.framework, home.wide, home.device)
         self.function = function
         self._wide, self._leaves = home.wide, home.framework is not self.target
         self._compiled: Callable[..., Arrays] | None = None
-        self._build: Callable[[Arrays], Any]
-        self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
-        self._routine: Routine | None = None
-        self._may_learn = request.prepared and not (request.has_aux or self._replays)
+        self._builds: list[Callable[[Arrays], Any]] = []
+        """What makes the result from the compiled function's arrays, once that has been traced."""
+        self._compute = Computation(request, self._backend, function, home)
         self._moves = self._moves_for(template, arrays)
         # These may be traced by a framework that the backend cannot nest in.
         native = (None, NUMPY, self.target if outer.exact else None)
@@ -88,13 +84,16 @@ class Plan:
     def compile(self, template: Template, arrays: Arrays, found: shapes.Shapes) -> None:
         """`found` is what wrapped functions returned at the point of preparation."""
         template = at_home(template, arrays, self.home, self._runs_on)[0]
+        compute, builds = self._compute, self._builds
 
+        # It must not refer to the plan: a cycle would keep the compiled code until a full collection.
         def traced(*arrays: Array) -> Arrays:
             with shapes.known(found):
-                self._build, results = self._compute(template, arrays)
+                build, results = compute(template, arrays)
+            builds[:] = [build]
             return tuple(results)
 
-        self._compiled, self._may_learn = self._backend.first_order().jit(traced), False
+        self._compiled, compute.may_learn = self._backend.first_order().jit(traced), False
         if self.target.jit_takes_numpy:
             foreign = [i for i, _ in self._moves if i in self._foreign]
             self._moves = [(i, NUMPY if is_on_host(arrays[i]) else self.target) for i in foreign]
@@ -107,8 +106,8 @@ class Plan:
         if compiled is None or self._moves or self._casts or self._foreign:
             return lambda arrays: shielded(self.run)(template, arrays)
         if self.home.framework is NUMPY:
-            return target.fetching(compiled, wide, self._build)
-        finish = self._finish if self._leaves or target.calls_back() else self._build
+            return target.fetching(compiled, wide, self._builds[0])
+        finish = self._finish if self._leaves or target.calls_back() else self._builds[0]
 
         def direct(arrays: Arrays) -> Any:
             if (settings := scope(wide)) is NO_SCOPE:
@@ -147,7 +146,7 @@ class Plan:
                 raise
             with shapes.recording(), self.target.eagerly():
                 build, results = self._compute(template, arrays)
-        if self._routine and not self._leaves:
+        if self._compute.routine and not self._leaves:
             return build(results)
         self.target.wait(results)
         return build(self._send_home(results))
@@ -158,57 +157,7 @@ class Plan:
         if self._leaves:
             framework, device, _ = self.home
             results = [a if self.target.is_live(a) else hand_over(a, framework, device) for a in results]
-        return self._build(results)
-
-    def _compute(self, template: Template, arrays: Arrays) -> Part:
-        keep = self.request.operator.keep
-        parts, aux = self._parts(template, arrays)
-        part = parts[keep[0]] if len(keep) == 1 else together([parts[i] for i in keep])
-        return together([part, aux]) if aux else part
-
-    def _parts(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
-        if routine := self._routine:
-            try:
-                return routine(template, arrays), None
-            except Exception as error:
-                if diagnosis.is_final(error):
-                    diagnosis.settle(error)
-                    raise
-                self._routine = None
-        try:
-            with self._remedy() if self._remedy else NO_SCOPE:
-                return self._by_kernel(template, arrays)
-        except Exception as error:
-            if not self._mend(error):
-                raise
-        return self._parts(template, arrays)
-
-    def _mend(self, error: Exception) -> bool:
-        """Change how `f` is run, if there is a way in which `error` would not come."""
-        if not self._remedy and (remedy := self._runs_on.remedy(error)):
-            self._remedy, self._may_learn = remedy, False
-            return True
-        # NumPy allows writes that a tape does not, and the front end knows how to make them.
-        return (
-            self._runs_on.overwrote(error)
-            and isinstance(self.function, Traced)
-            and self.function.use_front_end()
-        )
-
-    def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
-        kernel, has_aux = self.request.operator.kernel, self.request.has_aux
-        active, count = template.x.active, len(template.x.slots)
-        seed = template.seed.fill(arrays[count : count + template.seed.active]) if template.seed else None
-        constants = template.constants(arrays)
-        replay = (self._runs_on.replay() or self.home.framework.replay()) if self._replays else None
-        f = Subject(self.function, self._runs_on, template, constants, self.home.real, has_aux, replay)
-        parts, carried = kernel(self._backend, f, arrays[:active], seed)
-        if self._may_learn and isinstance(self.function, Traced) and not self.target.is_live(arrays[0]):
-            self._may_learn = False
-            self._routine = routine_for(
-                kernel, self._backend, self.target, self.function, template, f.y, arrays[0]
-            )
-        return parts, f.aux(carried) if has_aux else None
+        return self._builds[0](results)
 
     def _send_home(self, results: Arrays) -> Arrays:
         results = self.home.receive(results, self._leaves)

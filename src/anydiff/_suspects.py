@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from anydiff._diagnosis import is_users_code
-from anydiff._values.call import Frozen
 from anydiff._values.describe import innermost
+from anydiff._values.frozen import Frozen
 
 _ASKS_TYPE = frozenset(("isinstance", "isscalar", "ndarray"))
 _WRAPS = frozenset(("DifferentiateWith", "custom_rule", "implicit"))

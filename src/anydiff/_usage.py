@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from anydiff._backend import Backend, Mode
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -24,3 +29,32 @@ class Usage:
 
 
 USAGE: contextvars.ContextVar[Usage | None] = contextvars.ContextVar("anydiff_usage", default=None)
+
+
+def counted(mode: Mode | None, passes: int, run: Callable[..., T], *args: Any) -> T:
+    """`run(*args)`, which makes `passes` passes, told to `explain` apart from any that are nested in them."""
+    if (usage := USAGE.get()) is None:
+        return run(*args)
+    usage.depth += 1
+    try:
+        result = run(*args)
+    finally:
+        usage.depth -= 1
+    if mode:
+        usage.count(mode, passes)
+    return result
+
+
+def uncounted(run: Callable[..., T], *args: Any) -> T:
+    """`run(*args)`, whose passes belong to a wrapped function and not to either order of the operator."""
+    return run(*args) if USAGE.get() is None else counted(None, 0, counted, None, 0, run, *args)
+
+
+@contextlib.contextmanager
+def reporting_to(usage: Usage | None) -> Iterator[None]:
+    """With `None`, it hides the runs within from `explain`."""
+    token = USAGE.set(usage)
+    try:
+        yield
+    finally:
+        USAGE.reset(token)

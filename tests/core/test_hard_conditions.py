@@ -1,7 +1,9 @@
 import gc
+import itertools
 import multiprocessing
 import pickle
 import sys
+import tracemalloc
 import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -87,6 +89,47 @@ def growth(run, times):
 def test_calls_leave_nothing_behind(backend):
     grad = ad.prepare(ad.gradient, ruled, backend, X)
     assert growth(lambda: grad(X), 500) < 0.5
+
+
+@over(BACKENDS)
+@pytest.mark.parametrize("make", [np.array, jnp.array])
+def test_a_dropped_preparation_does_not_wait_for_the_collector(backend, make):
+    """Python does not see how large compiled code is, so a cycle around it would let it pile up."""
+
+    def f(x):
+        return cubes(x)
+
+    alive = weakref.ref(f)
+    gc.disable()
+    try:
+        ad.prepare(ad.gradient, f, backend, make(X))(make(X))
+        del f
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+@over([*EXACT, ad.Sparse(ad.Autograd())])
+def test_ten_times_the_size_takes_no_more_calls_and_memory_in_proportion(backend):
+    """Python's calls stand in for time, which no test measures."""
+
+    def cost(size):
+        x, calls = np.linspace(1, 2, size), itertools.count()
+        op = ad.hessian if backend.name == "sparse" else ad.gradient
+        derivative = ad.prepare(op, cubes, backend, x)
+        derivative(x)
+        tracemalloc.start()
+        sys.setprofile(lambda *event: next(calls))
+        try:
+            derivative(x)
+            return next(calls), tracemalloc.get_traced_memory()[1]
+        finally:
+            sys.setprofile(None)
+            tracemalloc.stop()
+
+    (calls, peak), (more_calls, higher_peak) = cost(20_000), cost(200_000)
+    assert more_calls <= 1.2 * calls
+    assert higher_peak <= 10.5 * peak
 
 
 @over(BACKENDS)

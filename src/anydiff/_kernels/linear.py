@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from anydiff._framework import Array, Arrays, Flat, Spec
 from anydiff._kernels import basis
 from anydiff._kernels.limits import check_dense
 from anydiff._registry import framework_for
-from anydiff._usage import USAGE
+from anydiff._usage import counted
 from anydiff._values.arrays import cast, dense, namespace_of, spec_of, zeros
 
 Paired: TypeAlias = Callable[[Arrays], tuple[Arrays, Arrays]]
 """`xs -> (ys, carried)`. The carried arrays are not differentiated, but the backend must unwrap them."""
-T = TypeVar("T")
 
 OTHER: dict[Mode, Mode] = {"forward": "reverse", "reverse": "forward"}
 
@@ -188,25 +187,6 @@ def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
         if all(type(part) is np.ndarray for part in parts)
         else namespace_of(*parts).stack(parts)
     )
-
-
-def counted(mode: Mode | None, passes: int, run: Callable[..., T], *args: Any) -> T:
-    """`run(*args)`, which makes `passes` passes, told to `explain` apart from any that are nested in them."""
-    if (usage := USAGE.get()) is None:
-        return run(*args)
-    usage.depth += 1
-    try:
-        result = run(*args)
-    finally:
-        usage.depth -= 1
-    if mode:
-        usage.count(mode, passes)
-    return result
-
-
-def nested(run: Callable[..., T], *args: Any) -> T:
-    """`run(*args)`, whose passes belong to a wrapped function and not to either order of the operator."""
-    return run(*args) if USAGE.get() is None else counted(None, 0, counted, None, 0, run, *args)
 
 
 class Joined:

@@ -13,7 +13,7 @@ from anydiff._kernels.linear import linearize
 from anydiff._kernels.subject import Subject
 from anydiff._registry import framework_for
 from anydiff._suspects import may_differ_from_numpy
-from anydiff._usage import USAGE
+from anydiff._usage import reporting_to
 from anydiff._values.arrays import convert, owner, to_numpy
 from anydiff._values.call import Template
 from anydiff._values.home import Home, at_home
@@ -34,9 +34,9 @@ def takes_another_path(
         runs_on = framework if isinstance(function, Traced) else NUMPY
         return Subject(function, runs_on, template, template.constants(arrays), home.real, has_aux)
 
-    plain, hidden = subject(Evaluated(f, [NUMPY], home.wide), arrays), USAGE.set(None)
+    plain = subject(Evaluated(f, [NUMPY], home.wide), arrays)
     try:
-        with np.errstate(all="ignore"):
+        with reporting_to(None), np.errstate(all="ignore"):
             expected = plain(arrays[:active])[0]
             with framework.scope(home.wide, True):
                 own = [
@@ -47,8 +47,6 @@ def takes_another_path(
             return not agree(ys, expected) and agree(plain(arrays[:active])[0], expected)
     except Exception:
         return False  # It is no NumPy code, or the call itself will meet the exception.
-    finally:
-        USAGE.reset(hidden)
 
 
 def agree(ys: Arrays, expected: Arrays, *, roughly: bool = False) -> bool:

@@ -26,6 +26,15 @@ class ChangedError(Exception):
     """The function did something that it had not done before."""
 
 
+def _checked(dxs: Arrays, xs: Arrays) -> Arrays:
+    for dx, a in zip(dxs, xs, strict=True):
+        if dx is None:
+            return _checked(dense(dxs, xs), xs)
+        if dx.dtype != a.dtype:
+            raise ChangedError
+    return dxs
+
+
 def routine_for(
     kernel: first_order.Kernel,
     backend: Backend,
@@ -65,28 +74,20 @@ def routine_for(
 
         return lambda xs: run(invoke, xs, constants)[0]
 
-    def checked(dxs: Arrays, xs: Arrays) -> Arrays:
-        for dx, a in zip(dxs, xs, strict=True):
-            if dx is None:
-                return checked(dense(dxs, xs), xs)
-            if dx.dtype != a.dtype:
-                raise ChangedError
-        return dxs
-
     def gradient(template: Template, arrays: Arrays) -> tuple[Part, ...]:
         xs = arrays[:count]
         ys, pull = pullback(flat(template, arrays[start:]), xs)
-        return (build_y, ys), (build_x, checked(pull([ones_like(ys[0])]), xs))
+        return (build_y, ys), (build_x, _checked(pull([ones_like(ys[0])]), xs))
 
     def hvp(template: Template, arrays: Arrays) -> tuple[Part, ...]:
         f, xs = flat(template, arrays[start:]), arrays[:count]
 
         def slope(xs: Arrays) -> Arrays:
             ys, pull = pullback(f, xs)
-            return checked(pull([ones_like(ys[0])]), xs)
+            return _checked(pull([ones_like(ys[0])]), xs)
 
         slopes, pull = pullback(slope, xs)
-        return (build_y, ()), (build_x, slopes), (build_x, checked(pull(arrays[count:start]), xs))
+        return (build_y, ()), (build_x, slopes), (build_x, _checked(pull(arrays[count:start]), xs))
 
     if kernel is first_order.gradient:
         return gradient

@@ -19,9 +19,10 @@ from anydiff._kernels.first_order import (
     ones,
 )
 from anydiff._kernels.limits import check_dense
-from anydiff._kernels.linear import Joined, counted, linearize, push
+from anydiff._kernels.linear import Joined, linearize, push
 from anydiff._kernels.subject import Subject
 from anydiff._registry import framework_for
+from anydiff._usage import counted
 from anydiff._values.arrays import convert, dense, spec_of
 from anydiff._values.tangents import match
 

@@ -11,11 +11,12 @@ import numpy as np
 from anydiff._backend import Backend
 from anydiff._framework import NUMPY, Array, Arrays, Flat, Framework, Spec
 from anydiff._function import isolated, refuse_live
-from anydiff._kernels.linear import Linear, linearize, nested, push
+from anydiff._kernels.linear import Linear, linearize, push
 from anydiff._registry import framework_for
 from anydiff._rules import shapes
 from anydiff._rules.guard import Guard
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, scatter
+from anydiff._usage import uncounted
 from anydiff._values.arrays import (
     cast,
     convert,
@@ -168,7 +169,7 @@ class BackendRule(Primal):
                     return run(self._own(arrays))
             with isolated(self._wide), framework.scope(self._wide, True):
                 if self._jitted is None:
-                    results = nested(run, self._own(list(map(value_of, arrays))))
+                    results = uncounted(run, self._own(list(map(value_of, arrays))))
                     refuse_live(results)
                     return [_released(result) for result in results]
                 return self._compiled(key, run, arrays)

@@ -11,12 +11,13 @@ from anydiff._backend import Mode
 from anydiff._framework import NUMPY, Arrays, Framework, Spec
 from anydiff._function import Evaluated, Traced, refuse_live
 from anydiff._kernels import basis
-from anydiff._kernels.linear import OTHER, Linear, linearize, nested
+from anydiff._kernels.linear import OTHER, Linear, linearize
 from anydiff._kernels.subject import adopt_outputs
 from anydiff._rules.backend_rule import BackendRule
 from anydiff._rules.body import Body, run_flat
 from anydiff._rules.rule import Derivative, Indices, Primal, Rule, present, scatter
 from anydiff._rules.wrapper import Call, Wrapper
+from anydiff._usage import uncounted
 from anydiff._values.arrays import convert, dense, framework_of, owner, value_of, zeros
 from anydiff._values.describe import innermost, name_of
 from anydiff._values.tangents import match
@@ -140,7 +141,7 @@ class _UserRule(Primal):
         with self._call.guard:
             if active and not self.inline:
                 self.remember(xs, active)
-            return self._released(nested(self._body, self._own(xs)), xs)
+            return self._released(uncounted(self._body, self._own(xs)), xs)
 
     def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
         self._check(present(dxs))
@@ -173,7 +174,7 @@ class _UserRule(Primal):
     def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
         with self._call.guard:
             (covered, linear), own = self.recall(point, ()), self._own(seeds)
-            results = nested(derivative.by, linear, covered, own, count, own[0])
+            results = uncounted(derivative.by, linear, covered, own, count, own[0])
             return self._released(results, [*point, *seeds])
 
     def curvature(self, derivative: Derivative, host: Framework) -> Rule:

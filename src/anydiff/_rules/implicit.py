@@ -13,7 +13,7 @@ from anydiff._backend import Backend, Mode
 from anydiff._framework import NUMPY, Array, Arrays, Framework, Spec
 from anydiff._function import Evaluated, runnable
 from anydiff._kernels import basis
-from anydiff._kernels.linear import OTHER, nested
+from anydiff._kernels.linear import OTHER
 from anydiff._kernels.subject import adopt_outputs
 from anydiff._registry import BackendSpec, framework_for
 from anydiff._rules.backend_rule import BackendRule
@@ -21,6 +21,7 @@ from anydiff._rules.body import Body, run_flat
 from anydiff._rules.linear_solve import System
 from anydiff._rules.rule import Derivative, Indices, Rule, apply, present
 from anydiff._rules.wrapper import Call, Wrapper
+from anydiff._usage import uncounted
 from anydiff._values.arrays import add, cast, convert, dense, namespace_of, spec_of, to_numpy
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import read_output
@@ -102,7 +103,7 @@ class _Root(Rule):
 
     def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
         with self._call.guard:
-            ys = nested(self._solver, [convert(x, NUMPY) for x in xs])
+            ys = uncounted(self._solver, [convert(x, NUMPY) for x in xs])
             if self._solver.watches and self._call.host:
                 self._equations(self._call.host).rule.evaluate(
                     [*ys, *xs]

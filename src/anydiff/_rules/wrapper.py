@@ -21,8 +21,9 @@ from anydiff._rules.rule import Rule, apply
 from anydiff._rules.snapshots import arguments_of_now, with_closure_of_now
 from anydiff._usage import USAGE
 from anydiff._values.arrays import framework_of, is_abstract, owner, spec_of, to_numpy
-from anydiff._values.call import Frozen, Template, is_frozen, read_call, stand_in
+from anydiff._values.call import Template, read_call, stand_in
 from anydiff._values.describe import a_type, name_of
+from anydiff._values.frozen import Frozen, is_frozen
 from anydiff._values.home import Home, at_home, home_of, host_of
 from anydiff.errors import UnsupportedInputError
 

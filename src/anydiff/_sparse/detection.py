@@ -18,7 +18,7 @@ from anydiff._kernels.linear import OTHER
 from anydiff._sparse import check, greedy, patterns
 from anydiff._sparse.derivative import Point
 from anydiff._sparse.patterns import Pattern
-from anydiff._usage import USAGE
+from anydiff._usage import reporting_to
 from anydiff._values.arrays import cast, convert, framework_of, spec_of, to_numpy
 from anydiff._values.layout import read_input
 from anydiff.errors import TooLargeError
@@ -32,12 +32,8 @@ _MAX_ENTRIES = 2**27
 @contextlib.contextmanager
 def unreported() -> Iterator[None]:
     """Hide a search from `explain`, and the NaN that it may meet from the user."""
-    token = USAGE.set(None)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        USAGE.reset(token)
+    with reporting_to(None), np.errstate(all="ignore"):
+        yield
 
 
 def pattern_near(point: Point) -> Pattern:

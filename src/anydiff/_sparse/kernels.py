@@ -19,12 +19,10 @@ from anydiff._kernels.second_order import Slope, by_stencils, pieces
 from anydiff._kernels.subject import Part, Subject
 from anydiff._sparse.coloring import Coloring
 from anydiff._values import tree
-from anydiff._values.arrays import cast, framework_of, namespace_of, spec_of, zeros
+from anydiff._values.arrays import cast, eps_of, framework_of, namespace_of, spec_of, zeros
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout
 from anydiff.errors import DifferentiationError, UnsupportedOutputError
-
-_EPS = {"float32": 2.0**-23, "complex64": 2.0**-23}
 
 
 class Form(NamedTuple):
@@ -127,7 +125,7 @@ def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], f: Subject) -> Form:
     if any(spec.is_complex for spec in outputs):
         dtype = "complex128" if f.real == "float64" else "complex64"
     shape = sum(spec.size for spec in outputs), sum(spec.size for spec in inputs)
-    return Form(shape, dtype, max(_EPS.get(spec.dtype, 2.0**-52) for spec in (*inputs, *outputs)))
+    return Form(shape, dtype, eps_of([*inputs, *outputs]))
 
 
 def _result(form: Form, arrays: Arrays) -> Part:

@@ -10,8 +10,8 @@ import numpy as np
 
 from anydiff._framework import Array
 from anydiff._plan import Plan
-from anydiff._prepare import Plans
 from anydiff._request import Executor, Operator, Request
+from anydiff._signatures import Plans
 from anydiff._sparse.kernels import Form
 from anydiff._values.arrays import framework_of, to_numpy
 from anydiff.errors import UntraceableError

@@ -19,6 +19,7 @@ _DLPACK_SIZE = 8192
 
 _REAL = {"complex128": "float64", "complex64": "float32"}
 _WIDTH = {"float16": 1, "bfloat16": 1, "float32": 2, "float64": 3}
+_EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def _find_owner(cls: type) -> Framework | None:
@@ -72,6 +73,11 @@ def precision(specs: Iterable[Spec]) -> str:
         return str(specs[0].dtype)
     reals = [_REAL.get(spec.dtype, spec.dtype) for spec in specs if spec.is_inexact]
     return max(reals, key=lambda dtype: _WIDTH.get(dtype, 0), default="float64")
+
+
+def eps_of(specs: Iterable[Spec]) -> float:
+    """The machine epsilon of the coarsest among `specs`."""
+    return max((_EPS.get(precision([spec]), _EPS["float64"]) for spec in specs), default=_EPS["float64"])
 
 
 def at_precision(spec: Spec, real: str) -> Spec:

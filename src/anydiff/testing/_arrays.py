@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from anydiff._framework import Array, Arrays, Spec
-from anydiff._values.arrays import cast, precision, spec_of, to_numpy
-
-_EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+from anydiff._framework import Array, Arrays
+from anydiff._values.arrays import cast, eps_of, spec_of, to_numpy
 
 
 def is_sparse(value: Any) -> bool:
@@ -22,13 +19,9 @@ def largest(values: Array) -> float:
     return float(np.max(sizes, initial=0.0, where=np.isfinite(sizes)))
 
 
-def eps_of(specs: Iterable[Spec]) -> float:
-    return max((_EPS[precision([spec])] for spec in specs), default=_EPS["float64"])
-
-
 def is_narrow(eps: float) -> bool:
     """Whether `eps` belongs to a precision below float64."""
-    return eps > _EPS["float64"]
+    return eps > eps_of([])
 
 
 def widened(a: Array) -> Array:

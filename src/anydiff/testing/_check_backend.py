@@ -13,14 +13,14 @@ from anydiff._backend import Backend
 from anydiff._framework import Framework
 from anydiff._registry import BackendSpec, framework_for
 from anydiff._values import tree
-from anydiff._values.arrays import framework_of, spec_of
+from anydiff._values.arrays import eps_of, framework_of, spec_of
 from anydiff._values.describe import describe, locate
 from anydiff._values.layout import read_input
 from anydiff._values.leaves import as_array, is_scalar_list
 from anydiff.errors import UnsupportedInputError, UnsupportedOutputError, UntraceableError
 from anydiff.testing import _scenarios
 from anydiff.testing._answer import Answer
-from anydiff.testing._arrays import eps_of, is_sparse, joined, widened
+from anydiff.testing._arrays import is_sparse, joined, widened
 from anydiff.testing._judge import Verdict, judge
 from anydiff.testing._question import Question
 from anydiff.testing._referee import known

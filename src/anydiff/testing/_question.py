@@ -11,12 +11,12 @@ import numpy as np
 from anydiff._backend import Backend
 from anydiff._framework import Array, Arrays, Flat
 from anydiff._operators import OPERATORS, Function, Keywords, value_and_pushforward
-from anydiff._values.arrays import at_precision, cast, convert, dense, framework_of, spec_of
+from anydiff._values.arrays import at_precision, cast, convert, dense, eps_of, framework_of, spec_of
 from anydiff._values.call import read_call
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout, read_input, read_output
 from anydiff._values.tangents import match
-from anydiff.testing._arrays import eps_of, joined
+from anydiff.testing._arrays import joined
 from anydiff.testing._table import POINT, Axis, MisfitError, Table, read
 
 _MOST_ENTRIES = 200

@@ -10,11 +10,11 @@ import numpy as np
 
 from anydiff._framework import Array, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import spec_of
+from anydiff._values.arrays import eps_of, spec_of
 from anydiff._values.describe import a_type, locate
 from anydiff._values.layout import Layout
 from anydiff._values.leaves import as_array, is_scalar_list
-from anydiff.testing._arrays import eps_of, is_sparse, largest, widened
+from anydiff.testing._arrays import is_sparse, largest, widened
 
 
 class MisfitError(ValueError):

@@ -1,0 +1,81 @@
+"""The middle of a call: from arrays in the backend's framework, through a kernel, to the result's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from anydiff import _diagnosis as diagnosis
+from anydiff._backend import Backend
+from anydiff._framework import NO_SCOPE, Arrays
+from anydiff._function import Evaluated, Traced
+from anydiff._kernels.routine import Routine, routine_for
+from anydiff._kernels.subject import Part, Subject, together
+from anydiff._registry import framework_for
+from anydiff._request import Request
+from anydiff._values.call import Template
+from anydiff._values.home import Home
+
+
+class Computation:
+    """It is what compilation wraps. Uncompiled and prepared, it takes to a routine after its first run."""
+
+    def __init__(self, request: Request, backend: Backend, function: Traced | Evaluated, home: Home) -> None:
+        self._request, self._backend, self._function, self._home = request, backend, function, home
+        outer = backend.second_order()[0] if request.operator.order == 2 else backend
+        self._target, self._runs_on = framework_for(outer), framework_for(backend.first_order())
+        self._replays = not outer.exact or "reverse" not in outer.modes()
+        self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
+        self.routine: Routine | None = None
+        self.may_learn = request.prepared and not (request.has_aux or self._replays)
+
+    def __call__(self, template: Template, arrays: Arrays) -> Part:
+        keep = self._request.operator.keep
+        parts, aux = self._parts(template, arrays)
+        part = parts[keep[0]] if len(keep) == 1 else together([parts[i] for i in keep])
+        return together([part, aux]) if aux else part
+
+    def _parts(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
+        if routine := self.routine:
+            try:
+                return routine(template, arrays), None
+            except Exception as error:
+                if diagnosis.is_final(error):
+                    diagnosis.settle(error)
+                    raise
+                self.routine = None
+        try:
+            with self._remedy() if self._remedy else NO_SCOPE:
+                return self._by_kernel(template, arrays)
+        except Exception as error:
+            if not self._mend(error):
+                raise
+        return self._parts(template, arrays)
+
+    def _mend(self, error: Exception) -> bool:
+        """Change how `f` is run, if there is a way in which `error` would not come."""
+        if not self._remedy and (remedy := self._runs_on.remedy(error)):
+            self._remedy, self.may_learn = remedy, False
+            return True
+        # NumPy allows writes that a tape does not, and the front end knows how to make them.
+        return (
+            self._runs_on.overwrote(error)
+            and isinstance(self._function, Traced)
+            and self._function.use_front_end()
+        )
+
+    def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
+        kernel, has_aux = self._request.operator.kernel, self._request.has_aux
+        active, count = template.x.active, len(template.x.slots)
+        seed = template.seed.fill(arrays[count : count + template.seed.active]) if template.seed else None
+        constants = template.constants(arrays)
+        replay = (self._runs_on.replay() or self._home.framework.replay()) if self._replays else None
+        f = Subject(self._function, self._runs_on, template, constants, self._home.real, has_aux, replay)
+        parts, carried = kernel(self._backend, f, arrays[:active], seed)
+        if self.may_learn and isinstance(self._function, Traced) and not self._target.is_live(arrays[0]):
+            self.may_learn = False
+            self.routine = routine_for(
+                kernel, self._backend, self._target, self._function, template, f.y, arrays[0]
+            )
+        return parts, f.aux(carried) if has_aux else None
