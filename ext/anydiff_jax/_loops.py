@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax._src import core
+
+from anydiff_jax._equations import kind, name, weight
 
 SHORT_PROGRAM = 512
 """With fewer equations, a program compiles in a second or two as it is."""
@@ -20,6 +22,7 @@ LONGEST_LAG = 4
 """How many turns back a turn may read."""
 _LONGEST_PERIOD = 4096
 _MOST_TRIES = 8
+_LARGE = 1024
 _ELEMENTWISE = frozenset(
     ("add", "add_any", "sub", "mul", "div", "neg", "square", "integer_pow", "pow", "sqrt")
 ) | {"sin", "cos", "tanh", "exp", "log", "logistic", "convert_element_type"}
@@ -41,39 +44,16 @@ class Loop(NamedTuple):
         return self.start + self.period * self.turns
 
 
-def corner(eqn: Any) -> tuple[int, ...] | None:
-    """Where `a[i]`, or its transpose, reads or writes. That may change from turn to turn."""
-    name, params = eqn.primitive.name, eqn.params
-    if name == "slice" and set(params["strides"] or ()) <= {1}:
-        return tuple(params["start_indices"])
-    if name == "pad" and all(min(low, high) >= 0 and not gap for low, high, gap in params["padding_config"]):
-        return tuple(low for low, _, _ in params["padding_config"])
-    return None
-
-
-def _kind(eqn: Any) -> Hashable:
-    """Equal for two equations that one can stand for. One that cannot be in a loop is equal to no other."""
-    avals = tuple([v.aval for v in (*eqn.invars, *eqn.outvars)])
-    if eqn.effects or any(type(a) is not core.ShapedArray or a.dtype == jax.dtypes.float0 for a in avals):
-        return object()
-    kind = eqn.primitive, eqn.ctx, avals, tuple(eqn.params.items()) if corner(eqn) is None else None
-    try:
-        hash(kind)
-    except TypeError:
-        return object()
-    return kind
-
-
 class Program:
     """A jaxpr's equations, by their kinds and by where their operands come from."""
 
     def __init__(self, eqns: Sequence[Any]) -> None:
-        self._names = [eqn.primitive.name for eqn in eqns]
+        self._eqns, self._before = eqns, [0, *itertools.accumulate(map(weight, eqns))]
         numbers: dict[Hashable, int] = {}
-        self._kinds = [numbers.setdefault(_kind(eqn), len(numbers)) for eqn in eqns]
+        self._kinds = [numbers.setdefault(kind(eqn), len(numbers)) for eqn in eqns]
         self._places: dict[int, list[int]] = collections.defaultdict(list)
-        for position, kind in enumerate(self._kinds):
-            self._places[kind].append(position)
+        for position, number in enumerate(self._kinds):
+            self._places[number].append(position)
         made = {v: (position, i) for position, eqn in enumerate(eqns) for i, v in enumerate(eqn.outvars)}
         self.sources = [
             [_INPUT if isinstance(v, core.Literal) else made.get(v, _INPUT) for v in eqn.invars]
@@ -82,18 +62,28 @@ class Program:
 
     def loops(self) -> list[Loop]:
         """Those that are worth rolling."""
-        found = list(self._all_loops())
+        found = [loop for loop in self._all_loops() if not self._has_layers(loop)]
         # XLA fuses a chain of elementwise steps into code that is up to five times as fast as a scan.
         is_chain = any(self._passing(loop).min() <= 1 for loop in found) and all(
-            _ELEMENTWISE.issuperset(self._names[loop.start : loop.start + loop.period]) for loop in found
+            eqn.primitive.name in _ELEMENTWISE for loop in found for eqn in self._eqns[loop.start : loop.stop]
         )
         return [] if is_chain and len(self._kinds) < _LONG_PROGRAM else found
+
+    def _has_layers(self, loop: Loop) -> bool:
+        """Whether each turn has a large input of its own. A scan would copy them all on every call."""
+        typical = loop.start + LONGEST_LAG * loop.period
+        for position in range(typical, typical + loop.period):
+            now, then = self._eqns[position].invars, self._eqns[position + loop.period].invars
+            for a, b, source in zip(now, then, self.sources[position], strict=True):
+                if source == _INPUT and a.aval.size >= _LARGE and name(a) != name(b):
+                    return True
+        return False
 
     def _all_loops(self) -> Iterator[Loop]:
         start = 0
         while start < len(self._kinds):
             loop = self._longest(start)
-            if loop.stop - start >= _SHORT_LOOP:
+            if self._before[loop.stop] - self._before[start] >= _SHORT_LOOP:
                 yield (loop := self._narrowest(loop))
                 start = loop.stop
             else:

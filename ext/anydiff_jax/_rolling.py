@@ -15,10 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax._src import config, core
-from jax.interpreters import partial_eval
+from jax._src.interpreters import partial_eval
+from jax.custom_derivatives import SymbolicZero
 
 from anydiff.extend import Array, Arrays
-from anydiff_jax._loops import LONGEST_LAG, SHORT_PROGRAM, Loop, Program, Source, corner
+from anydiff_jax._equations import constant, corner, name, weight
+from anydiff_jax._loops import LONGEST_LAG, SHORT_PROGRAM, Loop, Program, Source
 
 
 def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,12 +30,38 @@ def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
         if config.disable_jit.value:
             return f(*arrays)
         closed = jax.make_jaxpr(f)(*arrays)
-        jaxpr = closed.jaxpr
-        if len(jaxpr.eqns) < SHORT_PROGRAM:
-            return tuple(core.eval_jaxpr(jaxpr, closed.consts, *arrays))
-        jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
-        return _Replay(jaxpr, [*closed.consts, *arrays]).results()
+        jaxpr = partial_eval.convert_constvars_jaxpr(closed.jaxpr)
+        if sum(map(weight, jaxpr.eqns)) >= SHORT_PROGRAM and _has_current_precision(jaxpr):
+            jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
+            program = Program(jaxpr.eqns)
+            if loops := program.loops():
+                return _with_scans(jaxpr, program, loops)(*closed.consts, *arrays)
+        return tuple(core.eval_jaxpr(closed.jaxpr, closed.consts, *arrays))
 
+    return run
+
+
+def _has_current_precision(jaxpr: Any) -> bool:
+    """If `f` turns on `enable_x64` for a part of itself, the new equations would round that part's values."""
+    atoms = (v for eqn in jaxpr.eqns for v in (*eqn.invars, *eqn.outvars))
+    dtypes = {getattr(v.aval, "dtype", None) for v in atoms}
+    return all(jax.dtypes.canonicalize_dtype(d) == d for d in dtypes if isinstance(d, np.dtype))
+
+
+def _with_scans(jaxpr: Any, program: Program, loops: Sequence[Loop]) -> Callable[..., Any]:
+    """An enclosing derivative is taken of `jaxpr` itself: the scans have lost its custom rules and symbolic zeros."""
+    run = jax.custom_jvp(lambda *inputs: _Replay(jaxpr, program, inputs).results(loops))
+
+    def pushforward(inputs: Arrays, tangents: Arrays) -> Any:
+        moving = [i for i, tangent in enumerate(tangents) if type(tangent) is not SymbolicZero]
+
+        def unrolled(*own: Array) -> tuple[Array, ...]:
+            given = dict(zip(moving, own, strict=True))
+            return tuple(core.eval_jaxpr(jaxpr, (), *(given.get(i, a) for i, a in enumerate(inputs))))
+
+        return jax.jvp(unrolled, [inputs[i] for i in moving], [tangents[i] for i in moving])
+
+    run.defjvp(pushforward, symbolic_zeros=True)
     return run
 
 
@@ -42,10 +70,6 @@ class _Row(NamedTuple):
 
     array: Array
     place: int
-
-
-def _constant(literal: Any) -> Array:
-    return np.asarray(literal.val, literal.aval.dtype)
 
 
 def _array(value: Any) -> Array:
@@ -79,9 +103,9 @@ def _apply_at(eqn: Any, operands: Arrays, place: Array) -> Arrays:
 class _Replay:
     """Binds a jaxpr's equations anew, each loop among them as one `scan`."""
 
-    def __init__(self, jaxpr: Any, inputs: Arrays) -> None:
-        self.eqns, self._outvars, self.program = jaxpr.eqns, jaxpr.outvars, Program(jaxpr.eqns)
-        self.values: dict[Any, Any] = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
+    def __init__(self, jaxpr: Any, program: Program, inputs: Arrays) -> None:
+        self.eqns, self._outvars, self.program = jaxpr.eqns, jaxpr.outvars, program
+        self.values: dict[Any, Any] = dict(zip(jaxpr.invars, inputs, strict=True))
         self.last_use = {
             v: position
             for position, atoms in enumerate([*(eqn.invars for eqn in self.eqns), self._outvars])
@@ -90,11 +114,11 @@ class _Replay:
         }
 
     def read(self, v: Any) -> Any:
-        return _constant(v) if isinstance(v, core.Literal) else self.values[v]
+        return constant(v) if isinstance(v, core.Literal) else self.values[v]
 
-    def results(self) -> tuple[Array, ...]:
+    def results(self, loops: Sequence[Loop]) -> tuple[Array, ...]:
         done = 0
-        for loop in self.program.loops():
+        for loop in loops:
             self._bind(self.eqns[done : loop.start])
             _Scan(self, loop).bind()
             done = loop.stop
@@ -147,7 +171,7 @@ class _Scan:
         if turn == LONGEST_LAG:
             return lambda now: now.made[origin, result]
         given = atoms if turn < 0 else atoms[: LONGEST_LAG - turn]
-        names = tuple(map(_name, given))
+        names = tuple(map(name, given))
         key = (None if turn < 0 else (origin, result), names)
         if key not in self._readers:
             values = list(map(self._replay.read, given))
@@ -155,8 +179,8 @@ class _Scan:
                 carry = self._carry((origin, result), [jnp.asarray(_array(value)) for value in values])
                 self._readers[key] = lambda now: now.carried[carry][0]
             elif len(set(names)) == 1:
-                constant = _array(values[0])
-                self._readers[key] = lambda now: constant
+                fixed = _array(values[0])
+                self._readers[key] = lambda now: fixed
             else:
                 self._readers[key] = self._varying(values)
         return self._readers[key]
@@ -221,10 +245,3 @@ class _Scan:
             self._replay.values.update(zip(last, carried[carry][-len(last) :], strict=True))
         for whole, each in zip(wholes, stacked.values(), strict=True):
             self._replay.values.update((v, _Row(whole, place)) for place, v in enumerate(each))
-
-
-def _name(atom: Any) -> Hashable:
-    """Equal for two operands with one value. Bytes tell -0.0 from 0.0, and find NaN equal to itself."""
-    if isinstance(atom, core.Literal):
-        return atom.aval, _constant(atom).tobytes()
-    return atom  # type: ignore[no-any-return]

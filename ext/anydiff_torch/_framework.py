@@ -227,7 +227,8 @@ def _saving_copies() -> AbstractContextManager[Any]:
     """The tape keeps copies of what its pullback needs, so `f` may write to any array. `torch.func` forbids it."""
     if transforming() or in_forward_mode():
         return _NO_SCOPE
-    return torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t)
+    # With hooks torch checks no versions, so each pullback gets a copy too, in case it writes to it.
+    return torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), torch.clone)
 
 
 def _unwrapped(a: Array) -> Array:

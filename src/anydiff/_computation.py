@@ -55,15 +55,14 @@ class Computation:
 
     def _mend(self, error: Exception) -> bool:
         """Change how `f` is run, if there is a way in which `error` would not come."""
-        if not self._remedy and (remedy := self._runs_on.remedy(error)):
-            self._remedy, self.may_learn = remedy, False
-            return True
         # NumPy allows writes that a tape does not, and the front end knows how to make them.
-        return (
-            self._runs_on.overwrote(error)
-            and isinstance(self._function, Traced)
-            and self._function.use_front_end()
-        )
+        function = self._function
+        if self._runs_on.overwrote(error) and isinstance(function, Traced) and function.use_front_end():
+            return True
+        if self._remedy or not (remedy := self._runs_on.remedy(error)):
+            return False
+        self._remedy, self.may_learn = remedy, False
+        return True
 
     def _by_kernel(self, template: Template, arrays: Arrays) -> tuple[Sequence[Part], Part | None]:
         kernel, has_aux = self._request.operator.kernel, self._request.has_aux

@@ -51,7 +51,11 @@ def one_turn_differs(xp, x, data):
 
 
 def scans(f, *args):
-    return sum(eqn.primitive.name == "scan" for eqn in jax.make_jaxpr(rolled(f))(*args).eqns)
+    """How many loops are rolled."""
+    (first, *others) = jax.make_jaxpr(rolled(f))(*args).eqns
+    if others:
+        return 0
+    return sum(eqn.primitive.name == "scan" for eqn in first.params["call_jaxpr"].eqns)
 
 
 @pytest.mark.parametrize("f", [leapfrog, indexed, collected, nested, one_turn_differs])
@@ -123,3 +127,67 @@ def test_a_random_loop_of_integers_is_rolled_exactly(seed):
     assert scans(f, table)
     for result, expected in zip(jax.jit(rolled(f))(table), f(table), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, i: jax.nn.relu(x),
+        lambda x, i: jax.lax.cond(x[0] > 0, lambda x: 2 * x, jnp.cos, x),
+        lambda x, i: jax.lax.cond(x[0] > 0, lambda x: (2 + (i == 40)) * x, jnp.cos, x),
+        lambda x, i: jax.lax.fori_loop(0, 3, lambda _, x: jnp.sin(x), x),
+        lambda x, i: jax.checkpoint(lambda x: jnp.sin(x) * x)(x),
+    ],
+    ids=["custom_jvp", "cond", "cond that differs once", "fori_loop", "checkpoint"],
+)
+def test_a_turn_may_hold_jaxs_own_control_flow(step):
+    def f(x):
+        for i in range(STEPS):
+            x = x + 0.02 * step(x, i) * x[::-1]
+        return x.sum()
+
+    assert scans(lambda x: jax.value_and_grad(f)(x), X) >= 2
+    results = ad.prepare(ad.value_and_gradient, f, ad.Jax(compile=True), X)(X)
+    with jax.disable_jit():
+        for result, expected in zip(results, ad.value_and_gradient(f, ad.Jax(), X), strict=True):
+            close(result, expected)
+
+
+def test_layers_with_large_weights_of_their_own_are_not_stacked():
+    def f(x, *weights):
+        for w in weights:
+            x = jnp.tanh(w @ x + 1)
+        return (x,)
+
+    assert scans(f, np.ones(4), *[np.ones((4, 4))] * 200) == 1
+    assert scans(f, np.ones(40), *[np.ones((40, 40))] * 200) == 0
+
+
+def test_a_part_in_float64_keeps_its_precision():
+    def f(x):
+        for _ in range(STEPS):
+            with jax.enable_x64(True):
+                x = ((x.astype(jnp.float64) + 1e9) - 1e9).astype(jnp.float32)[::-1] * jnp.float32(1) + 0
+        return (x,)
+
+    x = X.astype(np.float32)
+    assert scans(f, x) == 0
+    np.testing.assert_allclose(jax.jit(rolled(f))(x)[0], x, rtol=1e-5)
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_an_enclosing_derivative_keeps_each_turns_rule_and_zeros(outer):
+    """The slope of the root is infinite at the constant start, and turn `i` has the slope `i` by its rule."""
+
+    def f(a):
+        y, total = jnp.zeros(3), 0.0
+        for i in range(STEPS):
+            marked = jax.custom_jvp(lambda a: a * 0)
+            marked.defjvp(lambda a, da, i=i: (a[0] * 0, i * da[0]))
+            total, y = total + jnp.sqrt(y)[::-1] + marked(a), a * a
+        return (total.sum(),)
+
+    a = jnp.array([1.0, 2.0, 3.0])
+    assert scans(f, a)
+    expected = STEPS - 1 + sum(range(STEPS))
+    np.testing.assert_allclose(outer(jax.jit(rolled(f)))(a)[0], [expected] * 3, rtol=1e-5)

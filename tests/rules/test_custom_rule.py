@@ -236,3 +236,33 @@ def test_a_wrapped_function_may_write_in_place(backend, inner, prepared):
     g, x = ad.DifferentiateWith(lambda x: times_exp(x, x).sum(), inner), np.array([1.0, 2.0])
     close(call(prepared, ad.gradient, g, backend, x), (1 + x) * np.exp(x))
     close(call(prepared, ad.hessian, g, backend, x), np.diag((2 + x) * np.exp(x)))
+
+
+class SquareInPlace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return ctx.saved_tensors[0].mul_(2) * dy
+
+
+@over(EXACT)
+def test_a_backward_that_writes_to_what_it_saved_is_right_on_every_pass(backend):
+    g = ad.DifferentiateWith(lambda x: SquareInPlace.apply(x * 1), ad.Torch(mode="reverse"))
+    close(ad.jacobian(g, backend, np.array([1.0, 2.0, 3.0])), np.diag([2.0, 4.0, 6.0]))
+
+
+@over(EXACT, "inner")
+def test_the_argument_of_a_wrapped_function_may_be_overwritten_later(inner):
+    exp, x = ad.DifferentiateWith(lambda x: ad.namespace(x).exp(x), inner), np.array([0.1, 0.2])
+
+    def f(x):
+        a = x * 2
+        y = exp(a)
+        a *= 3
+        return (y * a).sum()
+
+    close(ad.hessian(f, ad.Torch(), torch.tensor(x)), np.diag(24 * (1 + x) * np.exp(2 * x)))
