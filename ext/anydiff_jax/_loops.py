@@ -60,9 +60,11 @@ class Program:
             for eqn in eqns
         ]
 
-    def loops(self) -> list[Loop]:
-        """Those that are worth rolling."""
+    def loops(self, results: int) -> list[Loop]:
+        """Those that are worth rolling, in a program that returns `results` arrays."""
         found = [loop for loop in self._all_loops() if not self._has_layers(loop)]
+        # A loop over the leaves of a tree compiles quickly as it is. A scan would stack them and take them apart.
+        found = [loop for loop in found if loop.turns > results or self._has_state(loop)]
         # XLA fuses a chain of elementwise steps into code that is up to five times as fast as a scan.
         is_chain = any(self._passing(loop).min() <= 1 for loop in found) and all(
             eqn.primitive.name in _ELEMENTWISE for loop in found for eqn in self._eqns[loop.start : loop.stop]
@@ -76,6 +78,16 @@ class Program:
             now, then = self._eqns[position].invars, self._eqns[position + loop.period].invars
             for a, b, source in zip(now, then, self.sources[position], strict=True):
                 if source == _INPUT and a.aval.size >= _LARGE and name(a) != name(b):
+                    return True
+        return False
+
+    def _has_state(self, loop: Loop) -> bool:
+        """Whether a turn reads anything from earlier ones, other than a total that it adds to."""
+        typical = loop.start + LONGEST_LAG * loop.period
+        for position in range(typical, typical + loop.period):
+            adds = self._eqns[position].primitive.name in ("add", "add_any")
+            for origin, _ in self.sources[position]:
+                if loop.start <= origin < typical and not (adds and origin == position - loop.period):
                     return True
         return False
 

@@ -34,7 +34,7 @@ def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
         if sum(map(weight, jaxpr.eqns)) >= SHORT_PROGRAM and _has_current_precision(jaxpr):
             jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
             program = Program(jaxpr.eqns)
-            if loops := program.loops():
+            if loops := program.loops(len(jaxpr.outvars)):
                 return _with_scans(jaxpr, program, loops)(*closed.consts, *arrays)
         return tuple(core.eval_jaxpr(closed.jaxpr, closed.consts, *arrays))
 

@@ -163,6 +163,24 @@ def test_layers_with_large_weights_of_their_own_are_not_stacked():
     assert scans(f, np.ones(40), *[np.ones((40, 40))] * 200) == 0
 
 
+@pytest.mark.parametrize("derivative", [jax.grad, jax.value_and_grad])
+def test_a_loop_over_leaves_is_rolled_only_if_it_has_state(derivative):
+    def separate(leaves):
+        return sum(jnp.sin(leaf).sum() for leaf in leaves)
+
+    def forced(leaves):
+        state = jnp.zeros(3)
+        for leaf in leaves:
+            state = state + 0.1 * jnp.flip(state) * leaf + leaf
+        return state.sum()
+
+    def count(f):
+        return scans(lambda *leaves: tuple(jax.tree.leaves(derivative(f)(leaves))), *[X] * 200)
+
+    assert count(separate) == 0
+    assert count(forced) == 2
+
+
 def test_a_part_in_float64_keeps_its_precision():
     def f(x):
         for _ in range(STEPS):
