@@ -5,6 +5,7 @@ Each measurement has a process of its own. It needs Linux.
 
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -74,11 +75,15 @@ def child(*args):
     return [float(word) for word in done.stdout.split()]
 
 
-def main():
+def import_seconds():
+    """With cached bytecode, as in an installed package, even where the environment turns the cache off."""
     code = "import numpy, time; t = time.perf_counter(); import anydiff; print(time.perf_counter() - t)"
-    print(
-        f"import anydiff, after numpy: {min(child('-c', code)[0] for _ in range(7)) * 1e3:.1f} ms  target 30"
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        return min(child("-E", "-X", f"pycache_prefix={cache}", "-c", code)[0] for _ in range(8))
+
+
+def main():
+    print(f"import anydiff, after numpy: {import_seconds() * 1e3:.1f} ms  target 30")
     for name in ("jax", "torch", "autograd"):
         (ours, slow), (theirs, native), (small, quick), (_, native_quick) = (
             child(__file__, "peak", name, side, n) for n in (10**7, 10**6) for side in (0, 1)
