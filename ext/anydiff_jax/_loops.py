@@ -59,12 +59,14 @@ class Program:
             [_INPUT if isinstance(v, core.Literal) else made.get(v, _INPUT) for v in eqn.invars]
             for eqn in eqns
         ]
+        self._reads = collections.Counter(origin for own in self.sources for origin, _ in own)
 
     def loops(self, results: int) -> list[Loop]:
         """Those that are worth rolling, in a program that returns `results` arrays."""
         found = [loop for loop in self._all_loops() if not self._has_layers(loop)]
-        # A loop over the leaves of a tree compiles quickly as it is. A scan would stack them and take them apart.
-        found = [loop for loop in found if loop.turns > results or self._has_state(loop)]
+        # Loops over the leaves of a tree run faster as they are: a scan would stack them and take them apart.
+        if all(loop.turns <= results and not self._has_state(loop) for loop in found):
+            return []
         # XLA fuses a chain of elementwise steps into code that is up to five times as fast as a scan.
         is_chain = any(self._passing(loop).min() <= 1 for loop in found) and all(
             eqn.primitive.name in _ELEMENTWISE for loop in found for eqn in self._eqns[loop.start : loop.stop]
@@ -82,12 +84,13 @@ class Program:
         return False
 
     def _has_state(self, loop: Loop) -> bool:
-        """Whether a turn reads anything from earlier ones, other than a total that it adds to."""
+        """Whether a turn reads anything from earlier ones, other than a sum that only the next turn adds to."""
         typical = loop.start + LONGEST_LAG * loop.period
         for position in range(typical, typical + loop.period):
             adds = self._eqns[position].primitive.name in ("add", "add_any")
             for origin, _ in self.sources[position]:
-                if loop.start <= origin < typical and not (adds and origin == position - loop.period):
+                is_total = adds and origin == position - loop.period and self._reads[origin] == 1
+                if loop.start <= origin < typical and not is_total:
                     return True
         return False
 

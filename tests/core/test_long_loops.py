@@ -1,5 +1,7 @@
 """A long Python loop is compiled as a scan. That must never change a number."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -174,11 +176,19 @@ def test_a_loop_over_leaves_is_rolled_only_if_it_has_state(derivative):
             state = state + 0.1 * jnp.flip(state) * leaf + leaf
         return state.sum()
 
+    def running(leaves):
+        return sum(jnp.sin(total * jnp.flip(total)).sum() for total in itertools.accumulate(leaves))
+
+    def afterwards(leaves):
+        return sum(jnp.sin(total * jnp.flip(total)).sum() for total in [*itertools.accumulate(leaves)])
+
     def count(f):
         return scans(lambda *leaves: tuple(jax.tree.leaves(derivative(f)(leaves))), *[X] * 200)
 
     assert count(separate) == 0
     assert count(forced) == 2
+    assert count(running) == 2
+    assert count(afterwards) == 4
 
 
 def test_a_part_in_float64_keeps_its_precision():
