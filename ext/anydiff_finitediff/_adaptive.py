@@ -12,9 +12,9 @@ from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._jumps import jump_sizes
 from anydiff_finitediff._ladder import RATIO, Ladder, ladder_for
 from anydiff_finitediff._lines import Lines
+from anydiff_finitediff._next_step import SATISFIED, first_levels
 from anydiff_finitediff._samples import POOR, Columns
-from anydiff_finitediff._verdict import judge
-from anydiff_finitediff._wishes import SATISFIED, first_levels
+from anydiff_finitediff._selection import judge
 
 _MOST_PAIRS = 48
 _COLUMNS_SAMPLED = 2**18
@@ -83,15 +83,15 @@ class _Search:
         # A second derivative comes after a first, which has set level 0 to a step that suits f.
         main = self._main_levels(self._top_level() if self._order == 1 else np.zeros(len(which), int))
         self._sample(main)
-        wishes, surprises = self._judge(found)
+        next_steps, surprises = self._judge(found)
         surprise = np.zeros((len(which), self._lines.site.y.size))
         telling = (main[-1] > ladder.pilot) & (main[0] <= 2)
         surprise[self._line, self._output] = telling[self._line] * surprises
-        while len(self._levels) < _MOST_PAIRS and (wishes != SATISFIED).any():
-            wanted = self._least(wishes)
-            self._keep(wishes != SATISFIED, wanted != SATISFIED)
+        while len(self._levels) < _MOST_PAIRS and (next_steps != SATISFIED).any():
+            wanted = self._least(next_steps)
+            self._keep(next_steps != SATISFIED, wanted != SATISFIED)
             self._sample(wanted[None, wanted != SATISFIED])
-            wishes, _ = self._judge(found)
+            next_steps, _ = self._judge(found)
         if self._order == 1:
             self._allow_for_jumps(found, which, surprise, ladder.step(main[0]))
 
@@ -141,10 +141,10 @@ class _Search:
         return np.stack(levels)
 
     def _judge(self, found: Estimates) -> tuple[Array, Array]:
-        """Store the estimates as they stand, and return each column's wish and surprise."""
+        """Store the estimates as they stand, and return each column's next step and surprise."""
         site, ladder = self._lines.site, self._ladder
-        wishes, rows = np.full(len(self._line), SATISFIED), self._which[self._line]
-        surprises = np.zeros(len(wishes))
+        next_steps, rows = np.full(len(self._line), SATISFIED), self._which[self._line]
+        surprises = np.zeros(len(next_steps))
         # Most entries of a large Jacobian never move, and need no extrapolation.
         seen = self._levels.max(axis=0) >= ladder.lookout
         constant = ~self._rises.any(axis=0) & seen[self._line]
@@ -157,10 +157,10 @@ class _Search:
             for field, new in zip(found, (0.0, rounding / reach**self._order, np.inf, cramped), strict=True):
                 field[rows[constant], outputs] = new
         for part, columns in self._columns(np.flatnonzero(~constant)):
-            estimates, surprises[part], wishes[part] = judge(columns, self._order, site.inner.absolute)
+            estimates, surprises[part], next_steps[part] = judge(columns, self._order, site.inner.absolute)
             for field, new in zip(found, estimates, strict=True):
                 field[rows[part], self._output[part]] = new
-        return wishes, surprises
+        return next_steps, surprises
 
     def _columns(self, chosen: Array) -> Iterator[tuple[Array, Columns]]:
         site = self._lines.site
@@ -174,8 +174,8 @@ class _Search:
             about = site.y[output], eps, site.y_tiny[output], self._ladder.take(line)
             yield part, Columns(t.take(line, axis=1), rises, levels.take(line, axis=1), *about)
 
-    def _least(self, wishes: Array) -> Array:
-        return np.minimum.reduceat(wishes, np.searchsorted(self._line, np.arange(len(self._which))))
+    def _least(self, next_steps: Array) -> Array:
+        return np.minimum.reduceat(next_steps, np.searchsorted(self._line, np.arange(len(self._which))))
 
     def _keep(self, columns: Array, lines: Array) -> None:
         self._line, self._output = (np.cumsum(lines) - 1)[self._line[columns]], self._output[columns]

@@ -95,7 +95,7 @@ class FiniteDiff(Stepping):
     def _at(self, f: Flat, xs: Arrays) -> Differences:
         from anydiff_finitediff import _differences, _evaluate, _site
 
-        site = _site.Site(f, xs, self._coordinates, self.bounds)
+        site = _site.BasePoint(f, xs, self._coordinates, self.bounds)
         evaluate = _evaluate.Evaluator(site, self.executor, self.progress)
         return _differences.Differences(site, evaluate, self.method, self.step)
 

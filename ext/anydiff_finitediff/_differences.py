@@ -9,14 +9,14 @@ from anydiff_finitediff import _adaptive, _estimates, _fixed
 from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._lines import Lines, split
-from anydiff_finitediff._site import Site
+from anydiff_finitediff._site import BasePoint
 from anydiff_finitediff._stepping import Pushforward
 
 
 class Differences(Pushforward):
     """By real steps, adaptive or fixed. `along` also gives second derivatives."""
 
-    def __init__(self, site: Site, evaluate: Evaluator, method: str, step: float | None) -> None:
+    def __init__(self, site: BasePoint, evaluate: Evaluator, method: str, step: float | None) -> None:
         self.site, self.evaluate, self.step = site, evaluate, step
         self.adaptive, self.central = method == "adaptive", method != "forward"
 

@@ -12,7 +12,7 @@ import numpy as np
 from anydiff.extend import Array, Arrays, errors
 from anydiff_finitediff import _estimates
 from anydiff_finitediff._lines import Lines
-from anydiff_finitediff._site import Site
+from anydiff_finitediff._site import BasePoint
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -30,7 +30,7 @@ def _marks_an_edge(error: Exception) -> bool:
 class Evaluator:
     """Evaluates one site's function. Inside another difference it is serial, as the workers are busy."""
 
-    def __init__(self, site: Site, executor: Executor | None = None, progress: bool = False) -> None:
+    def __init__(self, site: BasePoint, executor: Executor | None = None, progress: bool = False) -> None:
         self._site = site
         self._progress = progress and not _estimates.is_probing()
         self._bar: Any = None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from anydiff.extend import Array
+from anydiff_finitediff._next_step import SATISFIED, first_step, gap_above, lookout, refinement, untaken
 from anydiff_finitediff._samples import WORTH_A_LEAP, Columns, Samples
-from anydiff_finitediff._wishes import SATISFIED, first_wish, gap_above, lookout, refinement, untaken
 
 
 def weigh_fine_structure(
     samples: Samples, columns: Columns, fine: Array, error: Array, flat: Array
 ) -> tuple[Array, Array, Array]:
-    """`(row, error, wish)` where only tiny steps look smooth, so that ordinary ones may disagree.
+    """`(row, error, next_step)` where only tiny steps look smooth, so that ordinary ones may disagree.
 
     Rounding and tolerances make a function a staircase or a saw, whose teeth are straight and have a slope
     that nobody wants. A true ripple, which does count, bends in a way that extrapolation predicts.
@@ -42,12 +42,12 @@ def weigh_fine_structure(
     # Take ordinary steps, which the pilot advised against; then look for a bend; then refine the former.
     agreeing = abs(runs.value - value) + samples.error <= 0.01 * gap + 2 * error
     end = np.where(agreeing, samples.level, levels[0]).max(axis=0)
-    search = first_wish(gap_above(levels, end, False), untaken(levels, end - 1, end - 2))
-    wish = first_wish(
+    search = first_step(gap_above(levels, end, False), untaken(levels, end - 1, end - 2))
+    next_step = first_step(
         np.where(tooth | stairs, lookout(columns), SATISFIED),
         np.where(tooth & contested & (search > levels[0]), search, SATISFIED),
         np.where((stairs | contested) & ~outvoted, refinement(samples, columns, coarse, True), SATISFIED),
     )
     doubt = np.where(np.isfinite(coarse_error), gap + coarse_error, samples.scale(coarse))
     error = np.where(outvoted, coarse_error, np.where(stairs | contested, np.fmax(error, doubt), error))
-    return np.where(outvoted, coarse, fine), error, wish
+    return np.where(outvoted, coarse, fine), error, next_step

@@ -9,7 +9,7 @@ from anydiff_finitediff import _adaptive, _estimates
 from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._evaluate import Evaluator
 from anydiff_finitediff._lines import Lines, split
-from anydiff_finitediff._site import Site
+from anydiff_finitediff._site import BasePoint
 from anydiff_finitediff._stepping import Pushforward
 
 _ADVICE = "Use FiniteDiff() or an exact backend."
@@ -24,7 +24,7 @@ class ImaginarySteps(Pushforward):
             raise errors.UnsupportedInputError(
                 "ComplexStep needs the imaginary part for its step, so x must be real.", _ADVICE
             )
-        self.site = Site(f, xs, coordinates)
+        self.site = BasePoint(f, xs, coordinates)
         if self.site.outputs.is_complex:
             raise errors.UnsupportedOutputError(
                 "ComplexStep needs the imaginary part for its step, so `<f>` must return real values.",

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from anydiff.extend import Array, errors
-from anydiff_finitediff._site import Site
+from anydiff_finitediff._site import BasePoint
 
 
 class Lines:
     """Sparse directions. Line `i` moves `x[places[j]]` by `t * weights[j]`, for `j` from `starts[i]` on."""
 
-    def __init__(self, site: Site, starts: Array, places: Array, weights: Array) -> None:
+    def __init__(self, site: BasePoint, starts: Array, places: Array, weights: Array) -> None:
         self.site, self.starts, self.places, self.weights = site, starts, places, weights
         self.counts = np.diff(starts, append=len(places))
         self.eps = np.maximum(np.maximum.reduceat(site.x_eps[places], starts), site.eps)
@@ -81,7 +81,7 @@ class Lines:
         return f"a direction that moves {', '.join(names)} and {count - 3} more"
 
 
-def _rooms(site: Site, places: Array, weights: Array) -> tuple[Array, Array]:
+def _rooms(site: BasePoint, places: Array, weights: Array) -> tuple[Array, Array]:
     above, below = site.upper[places] - site.x[places], site.x[places] - site.lower[places]
     return np.where(weights > 0, above, below), np.where(weights > 0, below, above)
 
@@ -109,7 +109,7 @@ class Split(NamedTuple):
         return total
 
 
-def split(site: Site, directions: Array, *, by_size: bool) -> Split:
+def split(site: BasePoint, directions: Array, *, by_size: bool) -> Split:
     """Cut each row of `directions` into lines that one step suits. Mostly a row is one line.
 
     Entries part company if bounds push them opposite ways, or if a step that suits one would be lost in

@@ -11,7 +11,7 @@ from anydiff_finitediff import _bounds, _estimates
 from anydiff_finitediff._packing import Packing
 
 
-class Site:
+class BasePoint:
     """`x`, `y` and the bounds as float64 vectors. Making one evaluates `f` once, at `xs`."""
 
     def __init__(self, f: Flat, xs: Arrays, coordinates: Coordinates | None, bounds: Any = None) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from anydiff.extend import Array, Arrays, Backend, Coordinates, Flat, Linearization, Mode
 
 if TYPE_CHECKING:
-    from anydiff_finitediff._site import Site
+    from anydiff_finitediff._site import BasePoint
 
 
 class Pushforward:
     """The map `dxs -> dys` at one site. `batch` takes many directions, along a first axis."""
 
-    site: Site
+    site: BasePoint
 
     def __call__(self, dxs: Arrays) -> Arrays:
         return [dy[0] for dy in self.batch([np.asarray(dx)[None] for dx in dxs])]

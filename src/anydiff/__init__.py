@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from anydiff._backend import Backend
-from anydiff._operators import (
+from anydiff._calls.operators import (
     derivative,
     gradient,
     gradient_and_hvp,
@@ -22,8 +21,9 @@ from anydiff._operators import (
     value_derivative_and_second_derivative,
     value_gradient_and_hessian,
 )
-from anydiff._registry import available_backends, backend
-from anydiff._second_order import SecondOrder
+from anydiff._composite.second_order import SecondOrder
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.registry import available_backends, backend
 from anydiff._values.public import namespace, ravel, stop_gradient
 from anydiff.errors import (
     BackendConfigError,
@@ -39,14 +39,14 @@ from anydiff.errors import (
 )
 
 if TYPE_CHECKING:
-    from anydiff._auto import Auto
-    from anydiff._explain import explain
+    from anydiff._calls.explain import explain
+    from anydiff._calls.prepare import Prepared, prepare
+    from anydiff._composite.auto import Auto
+    from anydiff._composite.sparse import Sparse
     from anydiff._numpy import from_numpy
-    from anydiff._prepare import Prepared, prepare
-    from anydiff._rules.custom_rule import custom_rule
-    from anydiff._rules.differentiate_with import DifferentiateWith
-    from anydiff._rules.implicit import implicit
-    from anydiff._sparse import Sparse
+    from anydiff._wrappers.custom_rule import custom_rule
+    from anydiff._wrappers.differentiate_with import DifferentiateWith
+    from anydiff._wrappers.implicit import implicit
     from anydiff_autograd import Autograd
     from anydiff_finitediff import ComplexStep, FiniteDiff
     from anydiff_jax import Jax
@@ -66,20 +66,20 @@ else:
 
 
 _LAZY = {
-    "implicit": "anydiff._rules.implicit",
-    "DifferentiateWith": "anydiff._rules.differentiate_with",
-    "custom_rule": "anydiff._rules.custom_rule",
-    "Prepared": "anydiff._prepare",
-    "prepare": "anydiff._prepare",
-    "explain": "anydiff._explain",
+    "implicit": "anydiff._wrappers.implicit",
+    "DifferentiateWith": "anydiff._wrappers.differentiate_with",
+    "custom_rule": "anydiff._wrappers.custom_rule",
+    "Prepared": "anydiff._calls.prepare",
+    "prepare": "anydiff._calls.prepare",
+    "explain": "anydiff._calls.explain",
     "Autograd": "anydiff_autograd",
     "ComplexStep": "anydiff_finitediff",
     "FiniteDiff": "anydiff_finitediff",
     "Jax": "anydiff_jax",
     "Torch": "anydiff_torch",
     "from_numpy": "anydiff._numpy",
-    "Auto": "anydiff._auto",
-    "Sparse": "anydiff._sparse",
+    "Auto": "anydiff._composite.auto",
+    "Sparse": "anydiff._composite.sparse",
 }
 
 __all__ = [

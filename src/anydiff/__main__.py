@@ -2,7 +2,7 @@
 
 from importlib import metadata
 
-from anydiff._registry import is_installed, registered
+from anydiff._protocol.registry import is_installed, registered
 
 
 def _version(package: str) -> str:

@@ -6,7 +6,7 @@ import pickle
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anydiff._backend import Backend
+    from anydiff._protocol.backend import Backend
 
 __all__ = [
     "BackendConfigError",

@@ -1,11 +1,11 @@
 """All that a backend's package may import from anydiff, besides the public names."""
 
 from anydiff import errors
-from anydiff._backend import Backend, Linearization, Mode
-from anydiff._cuts import Escapes
-from anydiff._framework import Array, Arrays, Flat, Framework, Invoke, Runner, Spec
-from anydiff._rules.rule import Rule, received
+from anydiff._protocol.backend import Backend, Linearization, Mode
+from anydiff._protocol.framework import Array, Arrays, Flat, Framework, Invoke, Runner, Spec
+from anydiff._running.cuts import Escapes
 from anydiff._values.coordinates import Coordinates
+from anydiff._wrappers.rule import Rule, received
 
 __all__ = [
     "Array",

@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _parse(option: str) -> list[Backend]:
     """A backend that is named must be there: skipping its tests would pass for success."""
     import anydiff as ad
-    from anydiff._registry import is_installed
+    from anydiff._protocol.registry import is_installed
 
     try:
         specs = json.loads(option) if option.startswith(("[", "{")) else option.replace(",", " ").split()

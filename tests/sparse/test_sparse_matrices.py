@@ -244,7 +244,7 @@ def test_auto_chooses_once(prepared):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [("anydiff._sparse.evaluation", "_CONSTANT_SEEDS"), ("anydiff._kernels.basis", "CHUNK")],
+    [("anydiff._composite.sparse.evaluation", "_CONSTANT_SEEDS"), ("anydiff._kernels.basis", "CHUNK")],
 )
 def test_the_ways_of_very_large_compiled_problems_give_the_same(module, limit, monkeypatch):
     monkeypatch.setattr(f"{module}.{limit}", 100)

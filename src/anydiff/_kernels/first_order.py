@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from anydiff._backend import Backend
-from anydiff._framework import Array, Arrays, Spec
 from anydiff._kernels.linear import linearize, push
 from anydiff._kernels.subject import Part, Subject
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array, Arrays, Spec
 from anydiff._values import tree
 from anydiff._values.arrays import at_precision, cast, framework_of, spec_of
 from anydiff._values.describe import locate

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anydiff._backend import Backend, Mode
-from anydiff._framework import Array, Arrays, Flat, Spec
 from anydiff._kernels import basis
 from anydiff._kernels.limits import check_dense
-from anydiff._registry import framework_for
-from anydiff._usage import counted
+from anydiff._kernels.usage import counted
+from anydiff._protocol.backend import Backend, Mode
+from anydiff._protocol.framework import Array, Arrays, Flat, Spec
+from anydiff._protocol.registry import framework_for
 from anydiff._values.arrays import cast, dense, namespace_of, spec_of, zeros
 
 Paired: TypeAlias = Callable[[Arrays], tuple[Arrays, Arrays]]

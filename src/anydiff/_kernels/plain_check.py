@@ -6,42 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._backend import Backend
-from anydiff._framework import NUMPY, Array, Arrays
-from anydiff._function import Evaluated, Traced
 from anydiff._kernels.linear import linearize
 from anydiff._kernels.subject import Subject
-from anydiff._registry import framework_for
-from anydiff._suspects import may_differ_from_numpy
-from anydiff._usage import reporting_to
+from anydiff._kernels.usage import reporting_to
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import NUMPY, Array, Arrays
+from anydiff._protocol.registry import framework_for
+from anydiff._running.route import Evaluated, Traced
+from anydiff._running.suspects import may_differ_from_numpy
+from anydiff._values.arguments import Arguments
 from anydiff._values.arrays import convert, owner, to_numpy
-from anydiff._values.call import Template
-from anydiff._values.home import Home, at_home
+from anydiff._values.placement import Placement, place
 
 
 def takes_another_path(
-    f: Any, backend: Backend, has_aux: bool, template: Template, arrays: Arrays, home: Home
+    f: Any, backend: Backend, has_aux: bool, arguments: Arguments, arrays: Arrays, placement: Placement
 ) -> bool:
     """Whether `f`, given NumPy arrays, has one result under `backend` and another, twice over, without it."""
-    framework, active = framework_for(backend), template.x.active
+    framework, active = framework_for(backend), arguments.x.active
     if any(owner(a) not in (None, NUMPY) for a in arrays):
         return False
-    has_subclass = any(isinstance(leaf, np.ndarray) for leaf in template.statics())
+    has_subclass = any(isinstance(leaf, np.ndarray) for leaf in arguments.statics())
     if not has_subclass and not may_differ_from_numpy(f, framework.unlike_numpy):
         return False
 
     def subject(function: Traced | Evaluated, arrays: Arrays) -> Subject:
         runs_on = framework if isinstance(function, Traced) else NUMPY
-        return Subject(function, runs_on, template, template.constants(arrays), home.real, has_aux)
+        return Subject(function, runs_on, arguments, arguments.constants(arrays), placement.real, has_aux)
 
-    plain = subject(Evaluated(f, [NUMPY], home.wide), arrays)
+    plain = subject(Evaluated(f, [NUMPY], placement.x64), arrays)
     try:
         with reporting_to(None), np.errstate(all="ignore"):
             expected = plain(arrays[:active])[0]
-            with framework.scope(home.wide, True):
+            with framework.scope(placement.x64, True):
                 own = [
                     convert(a, framework) if owner(a) else a
-                    for a in at_home(template, arrays, home, framework)[1]
+                    for a in place(arguments, arrays, placement, framework)[1]
                 ]
                 ys = linearize(backend, subject(Traced(f, backend), own), own[:active], pull_once=True)[0]
             return not agree(ys, expected) and agree(plain(arrays[:active])[0], expected)

@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from anydiff._backend import Backend
-from anydiff._framework import Arrays, Flat, Framework
-from anydiff._function import Traced
 from anydiff._kernels import basis, first_order, second_order
 from anydiff._kernels.linear import batched
 from anydiff._kernels.subject import Part, builder
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Arrays, Flat, Framework
+from anydiff._running.route import Traced
+from anydiff._values.arguments import Arguments
 from anydiff._values.arrays import dense, owner
-from anydiff._values.call import Template
 from anydiff._values.layout import Layout
 
-Routine: TypeAlias = Callable[[Template, Arrays], tuple[Part, ...]]
+Routine: TypeAlias = Callable[[Arguments, Arrays], tuple[Part, ...]]
 
 
 class ChangedError(Exception):
@@ -40,12 +40,12 @@ def routine_for(
     backend: Backend,
     framework: Framework,
     function: Traced,
-    template: Template,
+    arguments: Arguments,
     y: Layout,
     like: Any,
 ) -> Routine | None:
     """A quicker way to the parts that `kernel` gives, if this is a case that has one."""
-    x, seed = template.x, template.seed
+    x, seed = arguments.x, arguments.seed
     count, dtype = x.active, x.specs[0].dtype
     uniform = count == len(x.leaves) and all(spec.dtype == dtype for spec in (*x.specs, *y.specs))
     if not uniform or x.specs[0].is_complex or y.structure is not None or not y.active:
@@ -59,14 +59,14 @@ def routine_for(
     shape, start = y.specs[0].shape, count * (2 if seed else 1)
     build_x, build_y = builder(x, x.tangent), builder(y, y.fill)
     run, spec, ones_like, pullback = function.direct, framework.spec, framework.ones_like, backend.pullback
-    alone = x.structure is None and not template.structures
+    alone = x.structure is None and not arguments.structures
 
-    def flat(template: Template, constants: Arrays) -> Flat:
+    def flat(arguments: Arguments, constants: Arrays) -> Flat:
         def invoke(xs: Arrays, constants: Arrays) -> tuple[Arrays, None]:
             if alone:
                 result = function.form(xs[0])
             else:
-                args, kwargs = template.bind([*xs, *constants])
+                args, kwargs = arguments.bind([*xs, *constants])
                 result = function.form(*args, **kwargs)
             if owner(result) is not framework or spec(result) != (shape, dtype):
                 raise ChangedError
@@ -74,13 +74,13 @@ def routine_for(
 
         return lambda xs: run(invoke, xs, constants)[0]
 
-    def gradient(template: Template, arrays: Arrays) -> tuple[Part, ...]:
+    def gradient(arguments: Arguments, arrays: Arrays) -> tuple[Part, ...]:
         xs = arrays[:count]
-        ys, pull = pullback(flat(template, arrays[start:]), xs)
+        ys, pull = pullback(flat(arguments, arrays[start:]), xs)
         return (build_y, ys), (build_x, _checked(pull([ones_like(ys[0])]), xs))
 
-    def hvp(template: Template, arrays: Arrays) -> tuple[Part, ...]:
-        f, xs = flat(template, arrays[start:]), arrays[:count]
+    def hvp(arguments: Arguments, arrays: Arrays) -> tuple[Part, ...]:
+        f, xs = flat(arguments, arrays[start:]), arrays[:count]
 
         def slope(xs: Arrays) -> Arrays:
             ys, pull = pullback(f, xs)
@@ -102,8 +102,8 @@ def routine_for(
     ((passes, seeds),) = basis.batches(x.specs if forward else y.specs, like, 1, False)
     xp = framework.namespace(like)
 
-    def jacobian(template: Template, arrays: Arrays) -> tuple[Part, ...]:
-        parts = backend.linearize(flat(template, arrays[start:]), arrays[:1])
+    def jacobian(arguments: Arguments, arrays: Arrays) -> tuple[Part, ...]:
+        parts = backend.linearize(flat(arguments, arrays[start:]), arrays[:1])
         apply = parts and (parts[1] if forward else parts[2])
         if not (parts and apply):
             raise ChangedError

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._backend import Backend
-from anydiff._framework import Array, Arrays
 from anydiff._kernels import basis
 from anydiff._kernels.first_order import (
     Results,
@@ -21,8 +19,10 @@ from anydiff._kernels.first_order import (
 from anydiff._kernels.limits import check_dense
 from anydiff._kernels.linear import Joined, linearize, push
 from anydiff._kernels.subject import Subject
-from anydiff._registry import framework_for
-from anydiff._usage import counted
+from anydiff._kernels.usage import counted
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array, Arrays
+from anydiff._protocol.registry import framework_for
 from anydiff._values.arrays import convert, dense, spec_of
 from anydiff._values.tangents import match
 

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anydiff._diagnosis import settle
-from anydiff._framework import Array, Arrays, Flat, Framework
-from anydiff._function import Caller, Evaluated, Traced, refuse_live
+from anydiff._protocol.framework import Array, Arrays, Flat, Framework
+from anydiff._running.blame import settle
+from anydiff._running.route import Caller, Evaluated, Traced, refuse_live
+from anydiff._values.arguments import Arguments
 from anydiff._values.arrays import at_precision, cast, convert, framework_of, owner, zeros
-from anydiff._values.call import Template
 from anydiff._values.describe import describe
 from anydiff._values.layout import Layout, read_aux, read_output
 from anydiff.errors import UnsupportedOutputError
@@ -40,14 +40,14 @@ class Subject:
         self,
         function: Traced | Evaluated,
         framework: Framework,
-        template: Template,
+        arguments: Arguments,
         constants: Arrays,
         real: str,
         has_aux: bool = False,
         replay: Callable[[], None] | None = None,
     ) -> None:
-        self.x, self.real = template.x, real
-        self._function, self._framework, self._template = function, framework, template
+        self.x, self.real = arguments.x, real
+        self._function, self._framework, self._arguments = function, framework, arguments
         self._constants, self._has_aux, self._replay = constants, has_aux, replay
         self._first: tuple[Arrays, Layout | None, Arrays] | None = None
 
@@ -55,7 +55,7 @@ class Subject:
         return Subject, (
             self._function,
             self._framework,
-            self._template,
+            self._arguments,
             self._constants,
             self.real,
             self._has_aux,
@@ -88,10 +88,10 @@ class Subject:
         if parts is None or self._has_aux or self.y.structure is not None or self.y.active != 1:
             yield lambda xs: self(xs)[0]
             return
-        (f, runner, scope), bind, shape = parts, self._template.bind, self.y.specs[0].shape
+        (f, runner, scope), bind, shape = parts, self._arguments.bind, self.y.specs[0].shape
         plain, dtype = (np.ndarray, np.float64), np.dtype(self.y.specs[0].dtype)
 
-        replay, alone = self._replay, self.x.structure is None and not self._template.structures
+        replay, alone = self._replay, self.x.structure is None and not self._arguments.structures
 
         def invoke(xs: Arrays, constants: Arrays) -> Any:
             args, kwargs = bind([*xs, *constants])
@@ -113,7 +113,7 @@ class Subject:
             yield evaluate
 
     def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
-        args, kwargs = self._template.bind(arrays)
+        args, kwargs = self._arguments.bind(arrays)
         result = f(*args, **kwargs)
         if not self._has_aux:
             y, ys = read_output(result)

@@ -14,13 +14,13 @@ import numpy as np
 
 from anydiff._numpy import table, text
 from anydiff._numpy.escapes import touch
+from anydiff._numpy.functions import creation, methods, python, sparse, ufunc_methods
+from anydiff._numpy.functions.sampling import SAMPLERS
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_native, reaches_proxy
 from anydiff._numpy.proxy import Proxy, Route
 from anydiff._numpy.refusals import is_library, is_native_code, public_name
 from anydiff._numpy.rewrite import Rewriter
-from anydiff._numpy.rules import creation, methods, python, sparse, ufunc_methods
-from anydiff._numpy.rules.sampling import SAMPLERS
 from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
 

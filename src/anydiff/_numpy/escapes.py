@@ -40,7 +40,7 @@ def _contents(container: Any) -> Any:
     return contents
 
 
-def settle(trace: Trace) -> None:
+def restore(trace: Trace) -> None:
     """Replace each stored proxy by its NumPy value. While compiling it has none, and the write is undone."""
     for container, before in trace.touched.values():
         now = _contents(container)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import Array
 from anydiff._numpy import calls, escapes
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import array, find, is_native, lift, wrap
+from anydiff._protocol.framework import Array
 from anydiff._values import tree
 from anydiff._values.arrays import leading
 
@@ -142,7 +142,7 @@ def _output(trace: Trace, leaf: Any) -> Array:
 
 def _close(trace: Trace) -> None:
     if trace.touched:
-        escapes.settle(trace)
+        escapes.restore(trace)
     for shadow in trace.shadows.values():
         if shadow.tracing is trace:
             shadow.close()

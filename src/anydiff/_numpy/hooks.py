@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.escapes import touch
+from anydiff._numpy.functions.indexing import getitem, setitem
+from anydiff._numpy.functions.methods import set_flat
+from anydiff._numpy.functions.sparse import is_sparse, sparse_operator
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rewrite import Hooks
-from anydiff._numpy.rules.indexing import getitem, setitem
-from anydiff._numpy.rules.methods import set_flat
-from anydiff._numpy.rules.sparse import is_sparse, sparse_operator
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import INERT, entries, find, is_native, load, substitute, wrap
 

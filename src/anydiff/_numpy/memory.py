@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._framework import Array
 from anydiff._numpy.steps import Step, retake
 from anydiff._numpy.trace import Trace, refuse
+from anydiff._protocol.framework import Array
 
 # Slices joined end to end beat a gather while there are at most this many more of them than pieces.
 _SPARE_SLICES = 8
@@ -124,7 +124,7 @@ class Memory:
         return self.tracing.xp.concat([self._flat(part) for part in parts])
 
 
-class Part(Memory):
+class ComplexPart(Memory):
     """The real or the imaginary part of a complex array, kept in step with it through `get` and `put`."""
 
     __slots__ = ("_get", "_put", "_whole")

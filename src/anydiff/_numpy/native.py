@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._diagnosis import is_our_module
-from anydiff._framework import dtype_name
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT, array, find, is_native, load, wrap
+from anydiff._protocol.framework import dtype_name
+from anydiff._running.blame import is_our_module
 from anydiff._values import tree
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.

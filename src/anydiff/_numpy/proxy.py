@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from anydiff._framework import Array, Spec, dtype_name
 from anydiff._numpy import refusals
 from anydiff._numpy.memory import Memory
 from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import Trace, refuse
+from anydiff._protocol.framework import Array, Spec, dtype_name
 from anydiff._values.arrays import is_abstract
 
 ARRAY, SCALAR, PYTHON = range(3)
@@ -35,7 +35,7 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 class Proxy:
-    """Every operation goes to `handle`. Operators and methods are attached by `rules.methods`."""
+    """Every operation goes to `handle`. Operators and methods are attached by `functions.methods`."""
 
     __slots__ = (
         "_native",

@@ -9,8 +9,8 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from anydiff._diagnosis import is_our_module
-from anydiff._registry import registered
+from anydiff._protocol.registry import registered
+from anydiff._running.blame import is_our_module
 from anydiff.errors import UntraceableError
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "array_api_compat")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from anydiff._framework import Array, Framework, dtype_name
 from anydiff._numpy import refusals
+from anydiff._protocol.framework import Array, Framework, dtype_name
 from anydiff._values.arrays import framework_of, to_numpy
 
 if TYPE_CHECKING:
@@ -38,13 +38,13 @@ class Trace:
         """Where a traced value first became text."""
 
     @functools.cached_property
-    def _wide(self) -> bool:
+    def _x64(self) -> bool:
         return dtype_name(self.xp.result_type(self.xp.float64, self.xp.float32)) == "float64"
 
     def available(self, dtype: np.dtype[Any]) -> str:
         """The name of `dtype`, or of its 32-bit form where the framework is set to have no other."""
         name = dtype_name(dtype)
-        return _NARROW[name] if name in _NARROW and not self._wide else name
+        return _NARROW[name] if name in _NARROW and not self._x64 else name
 
     def constant(self, a: Any, dtype: np.dtype[Any]) -> Array:
         """The framework's array for a NumPy value. It is a copy: the function may write to `a` later."""

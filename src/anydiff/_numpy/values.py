@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import NUMPY, Array, dtype_name
 from anydiff._numpy.memory import Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
 from anydiff._numpy.steps import around_constants, retake, step
 from anydiff._numpy.trace import Trace, refuse, running
+from anydiff._protocol.framework import NUMPY, Array, dtype_name
 from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, owner, to_numpy
 
 INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import NUMPY, Array, Arrays, Framework, Spec
-from anydiff._registry import loaded_frameworks
+from anydiff._protocol.framework import NUMPY, Array, Arrays, Framework, Spec
+from anydiff._protocol.registry import loaded_frameworks
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 

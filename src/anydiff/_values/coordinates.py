@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import Array
+from anydiff._protocol.framework import Array
 from anydiff._values import tree
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout

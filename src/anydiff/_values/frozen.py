@@ -23,7 +23,7 @@ _IMMUTABLE = (
 
 
 def is_frozen(value: Any) -> bool:
-    """Whether a compiled function can tell, from `Template.key`, that `value` has changed."""
+    """Whether a compiled function can tell, from `Arguments.key`, that `value` has changed."""
     if isinstance(value, types.BuiltinMethodType | types.MethodType):
         return is_frozen(value.__self__) and not isinstance(value.__self__, (list, dict))
     if isinstance(value, _IMMUTABLE):
@@ -70,5 +70,5 @@ def freeze(value: Any) -> Any:
     if isinstance(value, slice):
         return slice, value.start, value.stop, value.step
     hashed = None if _is_array(value) and not isinstance(value, np.generic) else _hash(value)
-    # The template that is stored with a key keeps its objects alive, so an id is not reused.
+    # The `Arguments` that are stored with a key keep their objects alive, so an id is not reused.
     return (type(value), id(value)) if hashed is None else (type(value), hashed, value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._framework import Array, Framework, Spec
+from anydiff._protocol.framework import Array, Framework, Spec
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, is_traced, owner, spec_of
 from anydiff._values.describe import a_type, describe, locate

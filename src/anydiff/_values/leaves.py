@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import NUMPY, Array
+from anydiff._protocol.framework import NUMPY, Array
 from anydiff._values import tree
 from anydiff._values.arrays import (
     PYTHON_NUMBERS,

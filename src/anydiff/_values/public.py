@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from anydiff._framework import Array, Spec
+from anydiff._protocol.framework import Array, Spec
 from anydiff._values import tree
+from anydiff._values.arguments import stand_in
 from anydiff._values.arrays import (
     at_precision,
     cast,
@@ -18,7 +19,6 @@ from anydiff._values.arrays import (
     owner,
     precision,
 )
-from anydiff._values.call import stand_in
 from anydiff._values.describe import describe
 from anydiff._values.layout import read_input
 from anydiff._values.leaves import as_array

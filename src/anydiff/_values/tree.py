@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from anydiff._backend import Backend
-from anydiff._registry import loaded_frameworks
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.registry import loaded_frameworks
 from anydiff._values.arrays import owner
 from anydiff.errors import TooLargeError
 

@@ -1,6 +1,6 @@
 """SciPy's solvers with their derivatives supplied. Each takes SciPy's own arguments, and `backend=`."""
 
-from anydiff._sparse.backend import require_scipy as _require_scipy
+from anydiff._composite.sparse.backend import require_scipy as _require_scipy
 
 _require_scipy("anydiff.scipy")
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from anydiff import _registry as registry
-from anydiff._backend import Backend
-from anydiff._framework import Array
-from anydiff._registry import BackendSpec
+from anydiff._protocol import registry
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array
+from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._forms import Function
 from anydiff.scipy._problem import AUTO, Problem, without_pattern

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from anydiff import _operators as operators
-from anydiff._framework import Array
-from anydiff._registry import BackendSpec
+from anydiff._calls import operators
+from anydiff._protocol.framework import Array
+from anydiff._protocol.registry import BackendSpec
 from anydiff._values.layout import read_output
 from anydiff.errors import UnsupportedOutputError
 from anydiff.scipy._forms import Function

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from anydiff import _operators as operators
-from anydiff._framework import Array
-from anydiff._registry import BackendSpec
+from anydiff._calls import operators
+from anydiff._protocol.framework import Array
+from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._constraints import complete, mix_sparse_and_dense
 from anydiff.scipy._forms import Function

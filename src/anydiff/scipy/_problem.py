@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from anydiff import _operators as operators
-from anydiff import _registry as registry
-from anydiff._auto import Auto
-from anydiff._backend import Backend
-from anydiff._framework import Array, Arrays
+from anydiff._calls import operators
+from anydiff._calls.prepare import Prepared
+from anydiff._calls.request import Operator, Request
+from anydiff._composite.auto import Auto
+from anydiff._composite.sparse import Sparse
 from anydiff._kernels.first_order import Results
 from anydiff._kernels.subject import Subject
-from anydiff._prepare import Prepared
-from anydiff._registry import BackendSpec
-from anydiff._request import Operator, Request
-from anydiff._sparse import Sparse
+from anydiff._protocol import registry
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array, Arrays
+from anydiff._protocol.registry import BackendSpec
 from anydiff._values.layout import read_input
 from anydiff.scipy._forms import Function
 from anydiff.scipy._space import Space, matrix, vector

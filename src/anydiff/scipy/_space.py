@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._framework import NUMPY, Array, Arrays
 from anydiff._kernels.first_order import check_real_input
+from anydiff._protocol.framework import NUMPY, Array, Arrays
 from anydiff._values import tree
 from anydiff._values.arrays import cast, convert, framework_of, owner, spec_of, to_numpy
 from anydiff._values.layout import Layout, read_input
@@ -22,12 +22,12 @@ class Space:
 
     def __init__(self, layout: Layout, arrays: Arrays) -> None:
         self._layout, self._others = layout, arrays[layout.active :]
-        self._homes = [(framework_of(a), framework_of(a).device(a)) for a in arrays[: layout.active]]
+        self._placements = [(framework_of(a), framework_of(a).device(a)) for a in arrays[: layout.active]]
         self.sizes = [spec.size for spec in layout.specs[: layout.active]]
         self.example = vector(tuple(arrays[: layout.active]))
         self.is_flat = (
             layout.structure is None
-            and self._homes == [(NUMPY, None)]
+            and self._placements == [(NUMPY, None)]
             and layout.specs[0] == ((self.example.size,), "float64")
         )
         """Whether its members are the solvers' own vectors."""
@@ -70,7 +70,9 @@ class Space:
                 convert(x[end - spec.size : end].reshape(spec.shape), framework, device, copy=True),
                 spec.dtype,
             )
-            for spec, end, (framework, device) in zip(self._layout.specs, ends, self._homes, strict=False)
+            for spec, end, (framework, device) in zip(
+                self._layout.specs, ends, self._placements, strict=False
+            )
         ]
 
 

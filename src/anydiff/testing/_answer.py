@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._backend import Backend
-from anydiff._framework import Array
-from anydiff._operators import hvp, pushforward
-from anydiff._prepare import prepare
-from anydiff._sparse import Sparse
+from anydiff._calls.operators import hvp, pushforward
+from anydiff._calls.prepare import prepare
+from anydiff._composite.sparse import Sparse
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array
 from anydiff.testing._accuracy import Accuracy
 from anydiff.testing._arrays import is_sparse
 from anydiff.testing._question import MOST_DENSE, Question

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from anydiff import _registry as registry
-from anydiff._backend import Backend
-from anydiff._framework import Framework
-from anydiff._registry import BackendSpec, framework_for
+from anydiff._protocol import registry
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Framework
+from anydiff._protocol.registry import BackendSpec, framework_for
 from anydiff._values import tree
 from anydiff._values.arrays import eps_of, framework_of, spec_of
 from anydiff._values.describe import describe, locate
@@ -86,7 +86,7 @@ def _may_refuse(backend: Backend, question: Question, error: Exception) -> bool:
 
 def _misshapen(question: Question, result: Any, expected: Any) -> str:
     """What is wrong with the result apart from its numbers."""
-    home, wanted = framework_of(read_input(question.x)[1][0]), question.by_order(expected)
+    placement, wanted = framework_of(read_input(question.x)[1][0]), question.by_order(expected)
     precisions = {eps_of([spec]) for spec in question.inputs.specs}
     for order, got in question.by_order(result).items():
         want = wanted[order]
@@ -98,10 +98,10 @@ def _misshapen(question: Question, result: Any, expected: Any) -> str:
         for path, leaf in zip(tree.paths(structure), leaves, strict=True):
             if (a := as_array(leaf)) is None or not spec_of(a).is_inexact:
                 continue
-            if a is not leaf or framework_of(a) is not home or eps_of([spec_of(a)]) not in precisions:
+            if a is not leaf or framework_of(a) is not placement or eps_of([spec_of(a)]) not in precisions:
                 return (
                     f"{locate(name, path)} is a {type(leaf).__name__} of {describe(leaf)}, but x is "
-                    f"{home.name}'s {question.layout}."
+                    f"{placement.name}'s {question.layout}."
                 )
     return ""
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from anydiff import _registry as registry
-from anydiff._backend import Backend, Mode
-from anydiff._operators import Function, Keywords, jacobian, pullback, pushforward
-from anydiff._registry import BackendSpec
-from anydiff._rules.wrapper import Wrapper
+from anydiff._calls.operators import Function, Keywords, jacobian, pullback, pushforward
+from anydiff._protocol import registry
+from anydiff._protocol.backend import Backend, Mode
+from anydiff._protocol.registry import BackendSpec
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout
+from anydiff._wrappers.wrapper import Wrapper
 from anydiff.errors import BackendConfigError, BackendUnavailableError, UnsupportedInputError
 from anydiff.testing._answer import Answer
 from anydiff.testing._given import Given, differences_for, own_modes, unwrapped

@@ -6,11 +6,11 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anydiff import _registry as registry
-from anydiff._backend import Backend
-from anydiff._operators import Function, Keywords, request_for
-from anydiff._registry import BackendSpec
-from anydiff._values.call import read_call
+from anydiff._calls.operators import Function, Keywords, request_for
+from anydiff._protocol import registry
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.registry import BackendSpec
+from anydiff._values.arguments import read_arguments
 from anydiff.errors import UnsupportedInputError
 from anydiff.testing._answer import Answer
 from anydiff.testing._judge import Verdict, judge
@@ -52,7 +52,7 @@ def compare(
     True
     """
     operator = request_for(op, f, Plain(), has_aux).operator
-    read_call(x, args, kwargs, seeded=operator.seeded)
+    read_arguments(x, args, kwargs, seeded=operator.seeded)
     if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= rtol < 1):
         raise UnsupportedInputError(f"rtol={rtol!r} is no tolerance.", "Pass a number from 0 up to 1.")
     question = Question(op, f, x, args, has_aux, kwargs)

@@ -10,18 +10,18 @@ import functools
 import types
 from typing import Any
 
-from anydiff._backend import Backend, Linearization, Mode
-from anydiff._framework import Arrays, Flat, Framework
-from anydiff._operators import Keywords
-from anydiff._rules.custom_rule import CustomRule
-from anydiff._rules.guard import Guard
-from anydiff._rules.rule import received
-from anydiff._rules.wrapper import Call, Wrapper
+from anydiff._calls.operators import Keywords
+from anydiff._protocol.backend import Backend, Linearization, Mode
+from anydiff._protocol.framework import Arrays, Flat, Framework
+from anydiff._values.arguments import read_arguments
 from anydiff._values.arrays import precision, spec_of
-from anydiff._values.call import read_call
 from anydiff._values.describe import a_type
-from anydiff._values.home import at_home, home_of
 from anydiff._values.layout import read_input
+from anydiff._values.placement import place, placement_of
+from anydiff._wrappers.custom_rule import CustomRule
+from anydiff._wrappers.guard import Guard
+from anydiff._wrappers.rule import received
+from anydiff._wrappers.wrapper import Call, Wrapper
 from anydiff.errors import UnsupportedInputError
 from anydiff.testing._question import Plain
 from anydiff_finitediff import FiniteDiff
@@ -93,19 +93,19 @@ class Given(Plain):
     def _map(self, xs: Arrays) -> Flat:
         g, host, active = self.g, _Host(self.host), tuple(range(len(xs)))
         layout, own = read_input(self.x, detach_models=True)
-        home = home_of(own[: len(xs)])._replace(real=precision(map(spec_of, xs)))
-        template, arrays = read_call(layout.fill([*xs, *own[len(xs) :]]), self.args, self.kwargs)
-        template, arrays = at_home(template, arrays, home, home.framework)
+        placement = placement_of(own[: len(xs)])._replace(real=precision(map(spec_of, xs)))
+        arguments, arrays = read_arguments(layout.fill([*xs, *own[len(xs) :]]), self.args, self.kwargs)
+        arguments, arrays = place(arguments, arrays, placement, placement.framework)
         arrays = received(arrays, None)
         guard = Guard(g._f, g._title, g._backend)
-        guard.x = template.x
-        rule, _ = g._build(Call(template, list(map(spec_of, arrays)), home, None, guard, None), arrays)
-        with home.framework.scope(home.wide, True):
+        guard.x = arguments.x
+        rule, _ = g._build(Call(arguments, list(map(spec_of, arrays)), placement, None, guard, None), arrays)
+        with placement.framework.scope(placement.x64, True):
             ys = received(rule.evaluate(arrays, active), None)
         floats = sum(spec_of(y).is_inexact for y in ys)
 
         def apply(seeds: Arrays) -> Arrays:
-            with home.framework.scope(home.wide, True):
+            with placement.framework.scope(placement.x64, True):
                 if self.mode == "forward":
                     return rule.pushforward(host, arrays, ys, _padded(seeds, len(arrays)))[:floats]
                 return rule.pullback(host, arrays, ys, _padded(seeds, len(ys)), active)[: len(xs)]

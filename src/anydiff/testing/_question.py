@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from anydiff._backend import Backend
-from anydiff._framework import Array, Arrays, Flat
-from anydiff._operators import OPERATORS, Function, Keywords, value_and_pushforward
+from anydiff._calls.operators import OPERATORS, Function, Keywords, value_and_pushforward
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import Array, Arrays, Flat
+from anydiff._values.arguments import read_arguments
 from anydiff._values.arrays import at_precision, cast, convert, dense, eps_of, framework_of, spec_of
-from anydiff._values.call import read_call
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout, read_input, read_output
 from anydiff._values.tangents import match
@@ -142,11 +142,11 @@ class Question:
     def widened(self) -> Question:
         """The same call in float64."""
         question = self.without_models()
-        template, arrays = read_call(question.x, self.args, self.kwargs)
+        arguments, arrays = read_arguments(question.x, self.args, self.kwargs)
         for index, a in enumerate(arrays):
             with framework_of(a).scope(True):
                 arrays[index] = cast(a, at_precision(spec_of(a), "float64").dtype)
-        (x, *args), kwargs = template.bind(arrays)
+        (x, *args), kwargs = arguments.bind(arrays)
         return Question(self.op, question.f, x, tuple(args), self.has_aux, kwargs)
 
     @property

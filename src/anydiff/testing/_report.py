@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._backend import Backend
+from anydiff._protocol.backend import Backend
 from anydiff.errors import BackendUnavailableError
 from anydiff.testing import _taylor
 from anydiff.testing._answer import Answer

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff import _operators as ops
-from anydiff._framework import Array
-from anydiff._operators import Function, Keywords
-from anydiff._rules.custom_rule import custom_rule
+from anydiff._calls import operators as ops
+from anydiff._calls.operators import Function, Keywords
+from anydiff._protocol.framework import Array
 from anydiff._values.public import namespace
+from anydiff._wrappers.custom_rule import custom_rule
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

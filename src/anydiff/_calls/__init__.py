@@ -1,0 +1,1 @@
+"""The public calls: the operators, `prepare` and `explain`."""

@@ -1,0 +1,1 @@
+"""Backends that are made of others."""

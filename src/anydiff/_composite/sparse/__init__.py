@@ -1,0 +1,5 @@
+"""Sparse Jacobians and Hessians: finding the pattern, colouring it, and checking every result."""
+
+from anydiff._composite.sparse.backend import Sparse
+
+__all__ = ["Sparse"]

@@ -1,0 +1,198 @@
+"""The kernels that `Sparse` runs: products of a Jacobian or a Hessian with a batch of flat seeds.
+
+Each gives the value, for a Hessian also the gradient, and last its own result.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anydiff._composite.sparse.coloring import Coloring
+from anydiff._kernels.first_order import Results, check_real_input
+from anydiff._kernels.linear import OTHER, linearize
+from anydiff._kernels.second_order import Slope, by_stencils, pieces
+from anydiff._kernels.subject import Part, Subject
+from anydiff._protocol.backend import Backend, Mode
+from anydiff._protocol.framework import Array, Arrays, Spec
+from anydiff._values import tree
+from anydiff._values.arrays import cast, eps_of, framework_of, namespace_of, spec_of, zeros
+from anydiff._values.describe import locate
+from anydiff._values.layout import Layout
+from anydiff.errors import DifferentiationError, UnsupportedOutputError
+
+
+class Form(NamedTuple):
+    """What is known of the matrix without any of its entries."""
+
+    shape: tuple[int, int]
+    dtype: str
+    eps: float
+    """The precision of the coarsest input or output."""
+
+    def sizes(self, mode: Mode) -> tuple[int, int]:
+        """The length of a seed, and of its product."""
+        return self.shape[::-1] if mode == "forward" else self.shape
+
+
+class _Matrix:
+    """The Jacobian of `f`, or of its gradient, at `xs`."""
+
+    def __init__(self, backend: Backend, f: Subject, xs: Arrays, order: int) -> None:
+        check_real_input(f.x)
+        self._like, self._order = xs[0], order
+        if order == 1:
+            self._backend = backend
+            self.primals, self.carried, self._linear = linearize(backend, f, xs)
+            self.parts = [f.value(self.primals)]
+        else:
+            self._backend, inner = backend.second_order()
+            self.primals, both, self._linear = linearize(
+                self._backend, Slope(f, self._backend, inner, False), xs
+            )
+            self.carried = both[f.y.active :]
+            self.parts = [f.value(both[: f.y.active]), f.like_x(self.primals, xs[0])]
+        self._seeds: dict[Mode, list[Spec]] = {
+            "forward": list(map(spec_of, xs)),
+            "reverse": list(map(spec_of, self.primals)),
+        }
+        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f)
+
+    def times(self, mode: Mode, seeds: Array, insist: bool) -> Array | None:
+        """A row for each seed. `None` if `mode` would have to be made from the other, unless `insist`."""
+        backend, count = self._backend, seeds.shape[0]
+        tries = [mode]
+        if self._order == 2:  # The matrix is symmetric, so either mode serves.
+            tries = [backend.prefers, OTHER[backend.prefers]]
+        elif self.form.dtype.startswith("complex"):  # A pullback would lose the imaginary part.
+            tries, insist = ([mode], True) if mode == "forward" else ([], False)
+        for way in tries:
+            if way in backend.modes():
+                results = self._linear.apply_directly(way, self._split(seeds, way), count)
+                if results is not None:
+                    return self._joined(results, OTHER[way], count)
+        if not insist:
+            return None
+        return self._joined(
+            self._linear.apply_many(mode, self._split(seeds, mode), count), OTHER[mode], count
+        )
+
+    def _constant(self, a: Array) -> Array:
+        """`a` in the framework, and on the device, of `x`."""
+        framework = framework_of(self._like)
+        return framework.namespace(self._like).asarray(a, device=framework.device(self._like))
+
+    def _split(self, seeds: Array, mode: Mode) -> Arrays:
+        seeds, parts, start = self._constant(seeds), [], 0
+        xp = namespace_of(seeds)
+        for spec in self._seeds[mode]:
+            part = seeds if spec.size == seeds.shape[1] else seeds[:, start : start + spec.size]
+            parts.append(cast(xp.reshape(part, (seeds.shape[0], *spec.shape)), spec.dtype))
+            start += spec.size
+        return parts
+
+    def _joined(self, results: Arrays, side: Mode, count: int) -> Array:
+        dtype, xp = self.form.dtype, namespace_of(self._like, *(a for a in results if a is not None))
+        parts = [
+            zeros(Spec((count, spec.size), dtype), self._like)
+            if a is None
+            else xp.reshape(cast(a, dtype), (count, spec.size))
+            for a, spec in zip(results, self._seeds[side], strict=True)
+        ]
+        if not parts:
+            return self._constant(np.zeros((count, 0), dtype))
+        return parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
+
+
+def refuse_half_precision(layout: Layout, name: str, error: type[DifferentiationError]) -> None:
+    for slot, spec in zip(layout.slots[: layout.active], layout.specs, strict=False):
+        if spec.dtype in ("float16", "bfloat16"):
+            path = tree.paths(layout.structure)[slot]
+            raise error(
+                f"{locate(name, path)} is {spec.dtype}. In half precision, rounding would hide from `Sparse` "
+                "an entry that its pattern lacks.",
+                "Compute in float32, or use the backend without `Sparse`.",
+                path=path,
+            )
+
+
+def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], f: Subject) -> Form:
+    refuse_half_precision(f.y, "output", UnsupportedOutputError)
+    dtype = f.real
+    if any(spec.is_complex for spec in outputs):
+        dtype = "complex128" if f.real == "float64" else "complex64"
+    shape = sum(spec.size for spec in outputs), sum(spec.size for spec in inputs)
+    return Form(shape, dtype, eps_of([*inputs, *outputs]))
+
+
+def _result(form: Form, arrays: Arrays) -> Part:
+    return (lambda arrays: (form, *arrays)), arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Products:
+    """`(form, products)` for the seeds that it is given; `(form,)` if the mode is not at hand."""
+
+    order: int
+    mode: Mode
+    insist: bool
+
+    def __call__(self, backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results:
+        if self.order == 2 and (results := _stencils(backend, f, xs, seeds)):
+            return results
+        matrix = _Matrix(backend, f, xs, self.order)
+        fits = matrix.form.sizes(self.mode)[0] == seeds.shape[1]
+        products = matrix.times(self.mode, seeds, self.insist) if fits else None
+        return (*matrix.parts, _result(matrix.form, [] if products is None else [products])), matrix.carried
+
+
+def _stencils(backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results | None:
+    """Products with the Hessian, if the backend has formulas of its own for them."""
+    check_real_input(f.x)
+    if backend.second_order()[0].exact:
+        return None
+    products = []
+    for seed in seeds:
+        if not (found := by_stencils(backend, f, xs, pieces(seed, xs), True)):
+            return None
+        ys, carried, first, second = found
+        products.append(second.sum(0))
+    specs = list(map(spec_of, xs))
+    form = _form(specs, specs, f)
+    gradient = f.like_x(pieces(first.sum(0), xs), xs[0])
+    return (f.value(ys), gradient, _result(form, [np.array(products, form.dtype)])), carried
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Entries:
+    """`(form, entries, product with the check's seed)` in one piece of compiled code.
+
+    Only `(form,)` if that is not the form that it was made for.
+    """
+
+    order: int
+    form: Form
+    coloring: Coloring
+    constants: Arrays | None
+    """The check's seed and each sweep's colours. If `None`, they come with each call, as its seed."""
+
+    def __call__(self, backend: Backend, f: Subject, xs: Arrays, given: Arrays) -> Results:
+        matrix = _Matrix(backend, f, xs, self.order)
+        arrays = self._gather(matrix, *(self.constants or given)) if matrix.form == self.form else []
+        return (*matrix.parts, _result(matrix.form, arrays)), matrix.carried
+
+    def _gather(self, matrix: _Matrix, check: Array, *colors: Array) -> Arrays:
+        slots, start, xp = np.empty(self.coloring.pattern.nnz, np.int32), 0, namespace_of(check)
+        batches: list[Array] = []
+        for sweep, own in zip(self.coloring.sweeps, colors, strict=True):
+            seeds = cast(own == xp.arange(sweep.passes, dtype=own.dtype)[:, None], spec_of(check).dtype)
+            batches.append(matrix.times(sweep.mode, seeds, True))
+            slots[sweep.entries] = start + sweep.slots
+            start += spec_of(batches[-1]).size
+        xp = namespace_of(*batches)
+        # Joined to the others, the check's seed would make the compiler store them all.
+        checked: Array = matrix.times(self.coloring.sweeps[0].mode, check[None], True)
+        return [xp.concat([xp.reshape(batch, (-1,)) for batch in batches])[slots], checked[0]]

@@ -1,0 +1,27 @@
+"""The rules, by subject. Importing this package fills the table.
+
+A few are written against the Array API. Most are NumPy code on proxies, which leads back to those few.
+"""
+
+from anydiff._numpy.functions import (  # noqa: F401
+    comparisons,
+    creation,
+    fft,
+    indexing,
+    linalg,
+    listed,
+    methods,
+    numerics,
+    polynomials,
+    products,
+    reductions,
+    scalar_math,
+    scipy_linalg,
+    scipy_other,
+    shapes,
+    sorting,
+    sparse,
+    special,
+    stats,
+    ufuncs,
+)

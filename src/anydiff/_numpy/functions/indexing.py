@@ -1,0 +1,277 @@
+"""Reading and writing entries, and the functions that only move entries about."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.functions.axes import along
+from anydiff._numpy.memory import Memory, Shadow, owner_of
+from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
+from anydiff._numpy.table import rule
+from anydiff._numpy.trace import Trace, running
+from anydiff._numpy.values import (
+    array,
+    blank,
+    concrete,
+    dummy,
+    elementwise,
+    find,
+    lift,
+    load,
+    operand,
+    result,
+    result_type,
+    stand_in,
+    substitute,
+    trace_of,
+    where_kept,
+)
+
+_BOUNDS = (int, type(None))
+
+
+def getitem(a: Any, key: Any) -> Any:
+    """`a[key]` for a proxy or a NumPy array."""
+    if type(a) is Proxy and a.kind == ARRAY and (a.memory is None or a.seen == a.memory.version):
+        shape = a._native.shape
+        if type(key) is slice:
+            if shape and key.step is None and type(key.start) in _BOUNDS and type(key.stop) in _BOUNDS:
+                return a.window(a._native[key], lambda ids: ids[key])
+        elif type(key) is int and len(shape) == 1 and -shape[0] <= key < shape[0]:
+            return Proxy(a.tracing, a._native[key], a.dtype, SCALAR)
+    if find(key) is not None:
+        key = substitute(key, _as_index)
+        if (found := find(key)) is not None:
+            return _get_abstract(found.tracing, a, key if isinstance(key, tuple) else (key,))
+    if type(a) is not Proxy:
+        return load(a[key])
+    parts = key if isinstance(key, tuple) else (key,)
+    is_basic = all(k is None or k is ... or isinstance(k, (slice, int, np.integer)) for k in parts)
+    is_basic = is_basic and not any(isinstance(k, bool) for k in parts)
+    if not is_basic and a.step is not None:
+        is_kept = np.zeros(a.shape, bool)
+        is_kept[key] = True
+        a = where_kept(a, is_kept)
+    if is_basic and not a.is_stale:
+        is_scalar = not isinstance(blank(a)[key], np.ndarray)
+        value = _slice(a, parts)
+    else:
+        memory = a.shared()
+        ids = a.locate()[key]
+        is_scalar, value = not isinstance(ids, np.ndarray), memory.read(np.asarray(ids))
+    if is_scalar or not is_basic or a.kind != ARRAY:
+        return Proxy(a.tracing, value, a.dtype, SCALAR if is_scalar else ARRAY)
+    return a.window(value, lambda ids: ids[key])
+
+
+def _as_index(proxy: Proxy) -> Any:
+    """Its value, unless it holds integers that are not known yet."""
+    is_index = proxy.dtype.kind in "iu" and proxy.is_abstract
+    return proxy if is_index else proxy.concrete()
+
+
+def _slice(a: Proxy, parts: tuple[Any, ...]) -> Any:
+    """Basic indexing by what every framework has: no negative steps."""
+    value, sizes, key = a.native, a.shape, []
+    axis, named = 0, sum(k is not None and k is not ... for k in parts)
+    for k in parts:
+        if isinstance(k, slice):
+            start, stop, step = k.indices(sizes[axis])
+            if step < 0:
+                value = a.tracing.xp.flip(value, axis=axis)
+                start, stop, step = sizes[axis] - 1 - start, sizes[axis] - 1 - stop, -step
+            k = slice(start, max(start, stop), step)
+        key.append(int(k) if isinstance(k, np.integer) else k)
+        axis += len(sizes) - named if k is ... else k is not None
+    return value[tuple(key)] if key else value
+
+
+def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
+    """Indexing by integers that are not known yet. Out of bounds, where NumPy raises, this gives NaN."""
+    key = tuple(concrete(k) if isinstance(k, slice) else array(k) if isinstance(k, list) else k for k in key)
+    blank(a)[substitute(key, lambda k: dummy(k) * 0)]
+    widths = [
+        0 if k is None or k is ... else k.ndim if getattr(k, "dtype", 0) == np.bool_ else 1 for k in key
+    ]
+    axis = 0
+    is_inside: Any = True
+    for k, width in zip(key, widths, strict=True):
+        if type(k) is Proxy:
+            is_inside = is_inside & np.all((k >= -a.shape[axis]) & (k < a.shape[axis]))
+        axis += a.ndim - sum(widths) if k is ... else width
+    value = result(trace, lift(trace, a)[substitute(key, lambda k: k.native)])
+    return value * np.where(is_inside, 1, np.nan).astype(a.dtype) if a.dtype.kind in "fc" else value
+
+
+def setitem(a: Any, key: Any, value: Any) -> None:
+    """`a[key] = value` for a proxy or a NumPy array."""
+    value, a = operand(value), load(a)
+    if type(a) is Proxy and a.kind != ARRAY:
+        raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
+    if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and key.is_abstract:
+        mask = key.reshape(key.shape + (1,) * (a.ndim - key.ndim))
+        key, value = ..., np.where(mask, np.reshape(value, ()), a)
+    key = concrete(key)
+    if type(a) is not Proxy:
+        if type(value) is not Proxy or a.dtype.kind not in "fc" or not a.flags.writeable:
+            is_text = a.dtype.kind in "US"
+            a[key] = (
+                concrete(value)
+                if a.dtype.kind in "biufc"
+                else substitute(value, Proxy.shown if is_text else Proxy.__array__)
+            )
+            return
+        trace, owner = running.trace or value.tracing, owner_of(a)
+        if id(owner) not in trace.shadows:
+            trace.shadows[id(owner)] = Shadow(trace, owner)
+        a = stand_in(a, trace.shadows[id(owner)])
+    memory = a.shared()
+    if key is ... and a.locate == memory.ids and np.shape(value) == a.shape and type(value) is Proxy:
+        memory.assign(whole := lift(a.tracing, value, a.dtype))
+        a._native, a.seen = whole, memory.version
+        a.step = memory.step = value.step if type(memory) is Memory and value.dtype == a.dtype else None
+        return
+    ids = a.locate()
+    shape = np.shape(ids[key])
+    if np.ndim(value) > len(shape) and np.size(value) and (shape or np.size(value) == 1):
+        value = value.reshape(value.shape[-len(shape) :] if shape else ())
+    # Spread over the target, so that its ids stay consecutive and it is read back by slices.
+    if type(value) is Proxy:
+        memory.write(
+            ids,
+            key,
+            lift(a.tracing, value if value.shape == shape else np.broadcast_to(value, shape), a.dtype),
+        )
+    else:
+        memory.write(ids, key, np.array(np.broadcast_to(value, shape), a.dtype))
+
+
+def move(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)` where that only copies entries or fills in zeros: NumPy does it to their ids."""
+    arrays = [array(a) for a in operands]
+    trace = trace_of(arrays)
+    if trace is None:
+        return function(*arrays)
+    dtype = np.result_type(*[a.dtype for a in arrays])
+    memory = Memory(trace, np.zeros((), dtype), dtype)
+    ids = function(
+        *[memory.add(lift(trace, a, dtype) if type(a) is Proxy else a.astype(dtype)) for a in arrays]
+    )
+    return result(
+        trace, memory.read(np.asarray(ids).astype(np.intp)), ARRAY if isinstance(ids, np.ndarray) else SCALAR
+    )
+
+
+def scatter_add(size: int, positions: Any, values: Any) -> Any:
+    """A vector, or a stack of rows, with each of `values` added at its position."""
+    trace = trace_of((values, positions))
+    if trace is None:
+        total = np.zeros((size, *values.shape[1:]), values.dtype)
+        np.add.at(total, positions, values)
+        return total
+    return result(
+        trace, trace.framework.special().scatter_add(size, lift(trace, positions), lift(trace, values))
+    )
+
+
+@rule("take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    a, axis = along(array(a), axis)
+    indices = array(indices)
+    if mode != "raise":
+        indices = indices % a.shape[axis] if mode == "wrap" else np.clip(indices, 0, a.shape[axis] - 1)
+    return getitem(a, (*[slice(None)] * axis, indices if indices.dtype.kind in "iu" else indices.astype(int)))
+
+
+@rule("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a, axis = along(array(arr), axis)
+    key = list(np.indices(a.shape, sparse=True))
+    if np.ndim(indices) != a.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    key[axis] = indices
+    return getitem(a, tuple(key))
+
+
+@rule("put")
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    positions = np.take(np.arange(a.size), concrete(ind), mode=mode).reshape(-1)
+    setitem(a, np.unravel_index(positions, a.shape), np.resize(array(v), positions.shape))
+
+
+@rule("putmask")
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    setitem(a, ..., np.where(np.reshape(mask, a.shape), np.resize(array(values), a.shape), a))
+
+
+@rule("place", compiles=False)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    mask = np.asarray(concrete(mask), bool).reshape(arr.shape)
+    setitem(arr, mask, np.resize(array(vals), np.count_nonzero(mask)))
+
+
+@rule("copyto")
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(src)
+    if type(src) is Proxy and not np.can_cast(src.dtype, dst.dtype, casting):
+        np.copyto(np.empty((), dst.dtype), np.ones((), src.dtype), casting)
+    setitem(dst, ..., src if where is True else np.where(where, src, dst))
+
+
+@rule("fill_diagonal")
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    marks = np.zeros(a.shape, bool)
+    np.fill_diagonal(marks, True, wrap)
+    place(a, marks, val)
+
+
+@rule("where")
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(concrete(condition))
+    condition, x, y = array(condition), *map(operand, choices)
+    trace: Any = trace_of((x, y, condition))
+    if trace is None:
+        return np.where(condition, x, y)
+    dtype, condition = result_type(x, y), condition.astype(bool, copy=False)
+    x, y = where_kept(x, condition), where_kept(y, ~condition) if getattr(y, "step", None) else y
+    value = elementwise(
+        trace, functools.partial(trace.xp.where, lift(trace, condition)), (x, y), (dtype, dtype), False
+    )
+    if type(value) is Proxy:
+        value.kind = ARRAY
+        if type(x) is not Proxy or type(y) is not Proxy:
+            value.is_constant = lift(trace, ~condition if type(x) is Proxy else condition)
+    return value if type(value) is Proxy else np.asarray(value)
+
+
+@rule("choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    a, *choices = np.broadcast_arrays(array(a), *map(array, choices))
+    stacked = np.stack(choices)
+    return np.take(
+        stacked.reshape(-1),
+        np.take(np.arange(len(choices)), a, mode=mode) * a.size + np.arange(a.size).reshape(a.shape),
+    )
+
+
+@rule("select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = np.where(condition, choice, default)
+    return default
+
+
+@rule("compress", compiles=False)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    return take(a, np.flatnonzero(concrete(condition)), axis)
+
+
+@rule("bincount", compiles=False)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    counts = np.bincount(x := np.asarray(concrete(x)), minlength=concrete(minlength))
+    return counts if weights is None else scatter_add(len(counts), x, array(weights).astype(float))

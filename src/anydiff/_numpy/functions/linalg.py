@@ -1,0 +1,259 @@
+"""`numpy.linalg`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.functions.axes import axes_of
+from anydiff._numpy.functions.ufuncs import root, squared_modulus
+from anydiff._numpy.memory import Undefined
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.table import rule
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, call, concrete, elementwise, inexact
+from anydiff._values.arrays import to_numpy
+
+MODULE = "numpy.linalg"
+
+# Up to this size the determinant is expanded, which keeps its derivatives right at a singular matrix.
+_EXPANDED = 3
+# The axis that the matrix norm of each order sums over.
+_SUMMED = {1: -2, math.inf: -1}
+
+
+def adjoint(a: Any) -> Any:
+    return np.swapaxes(np.conj(a) if a.dtype.kind == "c" else a, -1, -2)
+
+
+def from_triangle(a: Any, lower: bool) -> Any:
+    """The Hermitian matrix that LAPACK sees when it reads one triangle of `a`."""
+    a = inexact(a)
+    strict = np.tril(a, -1) if lower else np.triu(a, 1)
+    return strict + adjoint(strict) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
+
+
+def _checked(value: Any, function: Any, *operands: Any) -> Any:
+    """JAX gives NaN or infinity where NumPy raises LinAlgError, which the user's code may be waiting for."""
+    known = to_numpy(value.native) if type(value) is Proxy else None
+    if known is not None and not np.isfinite(known).all():
+        function(*concrete(operands))
+    return value
+
+
+def _result_class(name: str) -> Any:
+    """The named tuple that a function returns."""
+    return type(getattr(np.linalg, name)(np.eye(1)))
+
+
+@rule("solve", MODULE)
+def solve(a: Any, b: Any) -> Any:
+    a, b = inexact(a), inexact(b)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if batch:
+        a, b = np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])
+    return _checked(call("linalg.solve", a, b), np.linalg.solve, a, b)
+
+
+@rule("inv", MODULE)
+def inv(a: Any) -> Any:
+    return _checked(call("linalg.inv", inexact(a)), np.linalg.inv, a)
+
+
+@rule("det", MODULE)
+def det(a: Any) -> Any:
+    a = inexact(a)
+    n = a.shape[-1]
+    if a.shape[-2] != n or not 0 < n <= _EXPANDED:
+        return call("linalg.det", a)
+    if n == 1:
+        return a[..., 0, 0].copy()[()]
+    if n == 2:
+        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+    return np.sum(a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :]), -1)
+
+
+@rule("slogdet", MODULE)
+def slogdet(a: Any) -> Any:
+    return _result_class("slogdet")(*call("linalg.slogdet", inexact(a)))
+
+
+@rule("cholesky", MODULE)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    a = from_triangle(a, not upper)
+    factor = _checked(call("linalg.cholesky", a), np.linalg.cholesky, a)
+    return adjoint(factor) if upper else factor
+
+
+@rule("eigh", MODULE)
+def eigh(a: Any, UPLO: Any = "L") -> Any:
+    values, vectors = call("linalg.eigh", from_triangle(a, UPLO.upper() == "L"))
+    vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
+    return _result_class("eigh")(values, _unless_repeated(vectors, values))
+
+
+def _unless_repeated(vectors: Any, values: Any) -> Any:
+    """Columns for a repeated value have no derivative: using them is refused, or if compiled gives NaN."""
+    if type(vectors) is not Proxy or not vectors.is_traced or not values.size:
+        return vectors
+    tolerance = 100 * np.finfo(values.dtype).eps * np.max(abs(values), -1)[..., None, None]
+    is_repeated: Any = (
+        np.sum(abs(values[..., None] - values[..., None, :]) <= tolerance, -2, keepdims=True) > 1
+    )
+    further = np.zeros((*is_repeated.shape[:-1], vectors.shape[-1] - values.shape[-1]), bool)
+    is_repeated = np.concatenate([is_repeated, further], -1)
+    if type(is_repeated) is Proxy:
+        return vectors * np.where(is_repeated, np.nan, 1).astype(values.dtype)
+    if is_repeated.any():
+        vectors, key = vectors.copy(), np.broadcast_to(is_repeated, vectors.shape)
+        piece = Undefined((), "the vector of a repeated eigenvalue or singular value", "has no derivative")
+        vectors.shared().write(vectors.locate(), key, piece)
+    return vectors
+
+
+def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, Any]:
+    """Vectors with the signs that NumPy's LAPACK picks, if their values are known, and those signs."""
+    known = to_numpy(vectors.native) if type(vectors) is Proxy else None
+    if known is None or known.dtype.kind == "c":
+        return vectors, np.ones((1, 1), np.finfo(vectors.dtype).dtype)
+    signs = np.where(np.sum(known * function(concrete(a)), axis, keepdims=True) < 0, -1, 1).astype(
+        known.dtype
+    )
+    return vectors * signs, signs
+
+
+@rule("eigvalsh", MODULE)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return call("linalg.eigvalsh", from_triangle(a, UPLO.upper() == "L"))
+
+
+@rule("eig", MODULE, compiles=False)
+def eig(a: Any) -> Any:
+    """Newton's method from NumPy's answer. Three steps make the first seven derivatives exact."""
+    a = inexact(a)
+    values, start = np.linalg.eig(concrete(a))
+    eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
+    gaps = abs(values[..., None] - values[..., None, :])[..., eye == 0]
+    if np.any(gaps <= np.sqrt(np.finfo(values.dtype).eps) * np.max(abs(values))):
+        refuse("numpy.linalg.eig", "has no derivative at a repeated eigenvalue")
+    for _ in range(3):
+        near = np.linalg.solve(vectors, a @ vectors)
+        values = np.diagonal(near, 0, -2, -1)
+        vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
+    values = np.diagonal(np.linalg.solve(vectors, a @ vectors), 0, -2, -1).copy()
+    # LAPACK's vectors have length 1, and their largest entry is real.
+    largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
+    phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))
+    return _result_class("eig")(values, vectors / (phase * norm(vectors, axis=-2, keepdims=True)))
+
+
+@rule("eigvals", MODULE, compiles=False)
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues
+
+
+@rule("svd", MODULE)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    a = inexact(a)
+    if hermitian:
+        raise TypeError("hermitian=True")
+    if not compute_uv:
+        return call("linalg.svdvals", a)
+    u, s, vh = call("linalg.svd", a, full_matrices=False)
+    u, signs = _like_numpy(u, -2, lambda m: np.linalg.svd(m, full_matrices=False)[0], a)
+    vh = vh * np.swapaxes(signs, -1, -2)
+    if full_matrices and a.shape[-2] != a.shape[-1]:
+        plain = np.linalg.svd(concrete(a))
+        u, vh = _completed(u, plain[0]), adjoint(_completed(adjoint(vh), adjoint(plain[2])))
+    return _result_class("svd")(
+        _unless_repeated(u, s), s, _transposed_unread(_unless_repeated(_transposed_unread(vh), s))
+    )
+
+
+def _transposed_unread(a: Any) -> Any:
+    """Without reading the entries, some of which may be undefined."""
+    if type(a) is not Proxy:
+        return a.mT
+    view = a.window(a.tracing.xp.matrix_transpose(a._native), lambda ids: ids.mT)
+    view.seen = a.seen
+    return view
+
+
+def _completed(q: Any, plain: Any) -> Any:
+    """`q` with the further columns of `plain`. Any basis would do; this one stays orthonormal nearby."""
+    rest = plain[..., q.shape[-1] :]
+    if not rest.size:
+        return q
+    rest = rest - q @ (adjoint(q) @ rest)
+    return np.concatenate([q, rest @ np.linalg.inv(adjoint(np.linalg.cholesky(adjoint(rest) @ rest)))], -1)
+
+
+@rule("qr", MODULE)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = inexact(a)
+    q, r = call("linalg.qr", a[..., : a.shape[-2]], mode="reduced")
+    r = r if a.shape[-1] <= a.shape[-2] else np.concatenate([r, adjoint(q) @ a[..., a.shape[-2] :]], -1)
+    if mode == "complete" and a.shape[-2] > a.shape[-1]:
+        q = _completed(q, np.linalg.qr(concrete(a), "complete")[0])
+        r = np.concatenate([r, np.zeros_like(a)[..., a.shape[-1] :, :]], -2)
+    return {"r": r, "reduced": _result_class("qr")(q, r), "complete": _result_class("qr")(q, r)}[mode]
+
+
+@rule("pinv", MODULE)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+    a = from_triangle(a, True) if hermitian else inexact(a)
+    default = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    return call(
+        "linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol)
+    )
+
+
+@rule("lstsq", MODULE)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = inexact(a), inexact(b)
+    (m, n), eps = a.shape, np.finfo(a.dtype).eps
+    rcond = eps * max(m, n) if rcond is None else rcond if rcond >= 0 else eps
+    x, s = np.linalg.pinv(a, rcond) @ b, np.linalg.svd(a, compute_uv=False)
+    rank = np.sum(s > rcond * s[0])
+    residuals = np.sum(squared_modulus(b - a @ x).reshape(m, -1), 0)
+    # NumPy gives none below full rank. While compiling, the shape cannot depend on the rank.
+    return x, residuals if m > n and (type(rank) is Proxy or rank == n) else residuals[:0], rank, s
+
+
+@rule("norm", MODULE)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    a = inexact(x)
+    axes = axes_of(a, axis)
+    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
+        (2, 1),
+        ("fro", 2),
+        ("f", 2),
+    ):
+        return _nth_root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
+    if len(axes) == 1:
+        if ord in (math.inf, -math.inf, 0, 1):
+            function: Any = {math.inf: np.max, -math.inf: np.min}.get(ord, np.sum)
+            return function(abs(a) if ord else (a != 0).astype(a.real.dtype), axes, keepdims=keepdims)
+        return _nth_root(np.sum(abs(a) ** ord, axes, keepdims=keepdims), ord)
+    a = np.moveaxis(a, axes, (-2, -1))
+    sizes = np.linalg.svd(a, compute_uv=False) if ord in ("nuc", 2, -2) else np.sum(abs(a), _SUMMED[abs(ord)])
+    value = np.sum(sizes, -1) if ord == "nuc" else np.max(sizes, -1) if ord > 0 else np.min(sizes, -1)
+    return np.expand_dims(value, axes) if keepdims else value
+
+
+def _nth_root(total: Any, order: Any) -> Any:
+    if order == 2 and type(total) is Proxy:
+        return elementwise(total.tracing, root, [total], [total.dtype], True)
+    return np.where(total == 0, 0, total ** (1 / order))[()]
+
+
+@rule("cond", MODULE)
+def cond(x: Any, p: Any = None) -> Any:
+    if p in (None, 2, -2):
+        s = np.linalg.svd(x, compute_uv=False)
+        return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    return norm(x, p, (-2, -1)) * norm(inv(array(x)), p, (-2, -1))

@@ -1,0 +1,127 @@
+"""Python's built-ins, such as `float` and `sum`, and the other functions that work item by item."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.functions.creation import array_
+from anydiff._numpy.functions.methods import item
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, dummy, entries, find, load
+
+
+def number(value: Any, cls: type) -> Any:
+    """`float(value)` or `complex(value)` for a proxy."""
+    a = array(value)
+    if type(a) is not Proxy:
+        return cls(a)
+    if a.ndim or (cls is float and a.dtype.kind == "c"):
+        cls(np.ones(a.shape, a.dtype).item() if not a.ndim else np.ones(a.shape, a.dtype))
+    is_narrow = a.dtype.kind not in ("c" if cls is complex else "f")
+    return item(a.astype(np.result_type(a.dtype, cls(1))) if is_narrow else a)
+
+
+def _float(value: Any = 0.0, /) -> Any:
+    if find(value) is not None and not isinstance(value, (list, tuple)):
+        return number(value, float)
+    return float(value)
+
+
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    if find((args, kwargs)) is None:
+        return complex(*args, **kwargs)
+    parts = {"real": 0, "imag": 0, **dict(zip(("real", "imag"), args, strict=False)), **kwargs}
+    return number(parts["real"] + 1j * parts["imag"], complex)
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Proxy else type(*args, **kwargs)
+
+
+def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
+    return lambda value, what, /: question(dummy(value) if type(value) is Proxy else value, what)
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if type(items) is Proxy and items.ndim and len(items):
+        total = np.sum(items, 0)
+        return total if type(start) is int and start == 0 else start + total
+    return builtins.sum(items if type(items) is np.ndarray else map(load, items), start)
+
+
+def _extreme(function: Any, better: Any) -> Callable[..., Any]:
+    """`max` and `min` without a branch, so that they compile."""
+
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not args:
+            return function(*args, **kwargs)
+        if len(args) == 1 and type(args[0]) is Proxy and args[0].ndim == 1 and len(args[0]):
+            return args[0][(np.argmax if function is max else np.argmin)(args[0])]
+        items = list(args[0] if len(args) == 1 else args)
+        if find(items) is None or not all(isinstance(v, (int, float, np.number)) for v in items):
+            return function(items)
+        best = items[0]
+        for other in items[1:]:
+            is_better = better(other, best)
+            if type(is_better) is Proxy:
+                best = np.where(is_better, other, best)[()]
+            elif is_better:
+                best = other
+        return best
+
+    return extreme
+
+
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
+    return np.fromiter(items, dtype, count) if find(items) is None else array_(items, dtype)
+
+
+def _fsum(items: Any, /) -> Any:
+    items = items if type(items) is Proxy else list(items)
+    return math.fsum(items) if find(items) is None else item(np.sum(array(items)))
+
+
+SPECIAL: dict[int, Callable[..., Any]] = {
+    id(float): _float,
+    id(complex): _complex,
+    id(type): _type,
+    id(isinstance): _asking(isinstance),
+    id(hasattr): _asking(hasattr),
+    id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
+    id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
+    id(sum): _sum,
+    id(max): _extreme(max, lambda a, b: a > b),
+    id(min): _extreme(min, lambda a, b: a < b),
+    id(np.fromiter): _fromiter,
+    id(math.fsum): _fsum,
+    id(math.prod): math.prod,  # Unlike the rest of `math`, it only uses the operators of its items.
+}
+"""Stand-ins that run whatever the arguments are, by the identity of the function."""
+
+
+def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of a `np.vectorize` object."""
+    if self.signature is not None:
+        refuse("numpy.vectorize with a signature")
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    mapped = [key for key in given if key not in self.excluded]
+    arrays = np.broadcast_arrays(*[array(given[key]) for key in mapped])
+    values = []
+    for row in zip(*[a.reshape(-1).tolist() for a in arrays], strict=True):
+        now = {**given, **dict(zip(mapped, row, strict=True))}
+        values.append(function(*[now[i] for i in range(len(args))], **{key: now[key] for key in kwargs}))
+    several = isinstance(values[0], tuple)
+    columns = list(zip(*values, strict=True)) if several else [values]
+    dtypes = self.otypes or [array(column[0]).dtype for column in columns]
+    outputs = [
+        array_(list(c), dtype).reshape(arrays[0].shape) for c, dtype in zip(columns, dtypes, strict=True)
+    ]
+    return tuple(outputs) if several else outputs[0]

@@ -1,0 +1,206 @@
+"""Reductions and statistics."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from anydiff._numpy import refusals
+from anydiff._numpy.functions.axes import along, axes_of
+from anydiff._numpy.functions.ufuncs import squared_modulus
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, call, inexact, known
+
+
+def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neutral: Any = None) -> Any:
+    a = a if where is True else np.where(where, a, np.asarray(neutral).astype(a.dtype))
+    if not a.ndim and axis in (0, -1):
+        axis = None
+    axes = axes_of(a, axis)
+    return (
+        call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims)) if axes else a.copy()[()]
+    )
+
+
+def _summand(a: Any, dtype: Any) -> Any:
+    a = array(a)
+    if dtype is None:
+        return a if a.dtype.kind in "fc" else a.astype(np.sum(np.zeros(1, a.dtype)).dtype)
+    return a.astype(dtype, copy=False)
+
+
+def _total(name: str, pairwise: Any, neutral: int) -> Callable[..., Any]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        is_plain = axis is None and dtype is None and initial is None and where is True and not keepdims
+        if is_plain and type(a) is Proxy and a.dtype.kind == "f":
+            return Proxy(a.tracing, getattr(a.tracing.xp, name)(a.native), a.dtype)
+        value = _reduce(name, _summand(a, dtype), axis, keepdims, where, neutral)
+        return value if initial is None else pairwise(value, initial)
+
+    return total
+
+
+def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        a = array(a)
+        if a.dtype.kind == "c" or (where is not True and initial is None):
+            raise TypeError("no order")
+        if not a.size:
+            return getattr(np, name)(np.zeros(a.shape, a.dtype), axis, keepdims=keepdims, initial=initial)
+        value = _reduce(name, a if where is True else np.where(where, a, initial), axis, keepdims)
+        return value if initial is None else pairwise(value, initial)
+
+    return extreme
+
+
+def _logical(name: str) -> Callable[..., Any]:
+    def logical(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Any:
+        if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
+            refuse(*refusals.CACHE_HIT)
+        return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
+
+    return logical
+
+
+add("numpy", "sum", _total("sum", operator.add, 0))
+add("numpy", "prod", _total("prod", operator.mul, 1))
+add("numpy", "max amax", _extreme("max", np.maximum))
+add("numpy", "min amin", _extreme("min", np.minimum))
+add("numpy", "all", _logical("all"))
+add("numpy", "any", _logical("any"))
+
+
+@rule("count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(array(a) != 0, axis, keepdims=keepdims)
+
+
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return math.prod(a.shape[i] for i in axes_of(a, axis))
+    return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims).astype(np.finfo(a.dtype).dtype)
+
+
+def _samples(a: Any, dtype: Any) -> Any:
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("a mean in integers")
+    return inexact(a) if dtype is None else array(a).astype(dtype)
+
+
+@rule("mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    a = _samples(a, dtype)
+    return np.sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+
+
+@rule("var")
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    **options: Any,
+) -> Any:
+    a, where = _samples(a, dtype), options.pop("where", True)
+    centre = options["mean"] if "mean" in options else mean(a, axis, keepdims=True, where=where)
+    deviation = a - centre if where is True else np.where(where, a - centre, 0)
+    total = np.sum(squared_modulus(deviation), axis, keepdims=keepdims)
+    freedom = _count(a, axis, keepdims, where) - float(options.get("correction", ddof))
+    return total / (max(freedom, 0.0) if where is True else np.maximum(freedom, 0))
+
+
+@rule("std")
+@functools.wraps(var, assigned=())  # The table finds `out` in the signature.
+def std(*args: Any, **options: Any) -> Any:
+    return np.sqrt(var(*args, **options))
+
+
+@rule("average")
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+) -> Any:
+    a = inexact(a)
+    w = np.ones(a.shape, a.dtype) if weights is None else array(weights)
+    if w.shape != a.shape:
+        axes = normalize_axis_tuple(axis, a.ndim)
+        if w.shape != tuple(a.shape[i] for i in axes):
+            raise ValueError("the weights do not fit")
+        w = np.moveaxis(w.reshape(w.shape + (1,) * (a.ndim - w.ndim)), range(w.ndim), axes)
+    total = np.sum(np.broadcast_to(w, a.shape), axis, np.result_type(a, w), keepdims=keepdims)
+    if not np.all(known(total) != 0):
+        raise ZeroDivisionError("the weights sum to zero")
+    value = np.sum(a * w, axis, keepdims=keepdims) / total
+    return (value, total) if returned else value
+
+
+@rule("ptp")
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@rule("cumsum")
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a, axis = along(_summand(a, dtype), axis)
+    return call("cumulative_sum", a, axis=axis)
+
+
+@rule("cumprod")
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return np.multiply.accumulate(*along(_summand(a, dtype), axis))
+
+
+def _filled(function: Any, neutral: float) -> Callable[..., Any]:
+    return lambda a, *args, **kwargs: function(np.where(np.isnan(a), neutral, a), *args, **kwargs)
+
+
+def _skipping(function: Any) -> Callable[..., Any]:
+    return lambda a, *args, where=True, **kwargs: function(a, *args, where=~np.isnan(a) & where, **kwargs)
+
+
+def _nan_extreme(pairwise: Any) -> Callable[..., Any]:
+    return lambda a, axis=None, out=None, keepdims=False: pairwise.reduce(a, axis, keepdims=keepdims)
+
+
+for _name, _rule in {
+    "nansum": _filled(np.sum, 0),
+    "nanprod": _filled(np.prod, 1),
+    "nancumsum": _filled(np.cumsum, 0),
+    "nancumprod": _filled(np.cumprod, 1),
+    "nanargmax": _filled(np.argmax, -np.inf),
+    "nanargmin": _filled(np.argmin, np.inf),
+    "nanmean": _skipping(np.mean),
+    "nanvar": _skipping(np.var),
+    "nanstd": _skipping(np.std),
+    "nanmax": _nan_extreme(np.fmax),
+    "nanmin": _nan_extreme(np.fmin),
+}.items():
+    add("numpy", _name, _rule)

@@ -1,0 +1,60 @@
+"""`math` and `cmath`, by NumPy's functions."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy import table
+from anydiff._numpy.functions import special
+from anydiff._numpy.functions.methods import item
+from anydiff._numpy.functions.python import number
+from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.values import array, concrete, find, on_concrete
+from anydiff._values.arrays import to_numpy
+
+
+def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
+    cls = float if module == "math" else complex
+
+    def rule(*args: Any) -> Any:
+        numbers = [number(a, cls) if find(a) is not None else a for a in args]
+        with np.errstate(all="ignore"):
+            value = formula(*numbers)
+        if type(value) is not Proxy:
+            return value.item() if isinstance(value, np.generic) else value
+        if (known := to_numpy(value.native)) is not None and not np.isfinite(known):
+            getattr(sys.modules[module], name)(*concrete(numbers))  # Raises "math domain error".
+        return item(value)
+
+    return rule
+
+
+_SAME = "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh"
+_REAL = "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians"
+_SHARED: dict[str, Any] = {
+    **{name: getattr(np, name) for name in _SAME.split()},
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+}
+_FORMULAS: dict[str, dict[str, Any]] = {
+    "math": {
+        **_SHARED,
+        **{name: getattr(np, name) for name in _REAL.split()},
+        **{"erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln},
+        "hypot": lambda *xs: np.hypot(*xs) if len(xs) == 2 else np.linalg.norm(array(xs)),
+    },
+    "cmath": {**_SHARED, "phase": np.angle, "rect": lambda r, phi: r * np.exp(1j * phi)},
+}
+for _module, _formulas in _FORMULAS.items():
+    for _name, _formula in _formulas.items():
+        table.add(_module, _name, _scalar_rule(_module, _name, _formula))
+table.add("math", "dist", lambda p, q: item(np.linalg.norm(array(p) - array(q))))
+table.add("math", "ldexp", lambda x, i: x * 2.0**i)
+
+
+for _name in ("ceil", "floor", "trunc", "isclose"):
+    table.add("math", _name, on_concrete(getattr(math, _name)), compiles=False)

@@ -1,0 +1,58 @@
+"""Distances, and evaluating constant splines."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.functions.indexing import getitem
+from anydiff._numpy.table import rule
+from anydiff._numpy.values import array, inexact
+
+DISTANCE = "scipy.spatial.distance"
+
+_ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
+
+
+def _length(difference: Any, metric: str) -> Any:
+    if metric == "sqeuclidean":
+        return np.sum(difference * difference, -1)
+    return np.linalg.norm(difference, _ORDERS[metric], -1)
+
+
+@rule("cdist", DISTANCE)
+def cdist(XA: Any, XB: Any, metric: str = "euclidean") -> Any:
+    return _length(inexact(XA)[:, None, :] - inexact(XB)[None, :, :], metric)
+
+
+@rule("pdist", DISTANCE)
+def pdist(X: Any, metric: str = "euclidean") -> Any:
+    points = inexact(X)
+    i, j = np.triu_indices(len(points), 1)
+    return _length(points[i, :] - points[j, :], metric)
+
+
+@rule("squareform", DISTANCE)
+def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
+    a = array(X)
+    if a.ndim == 2:
+        return a[np.triu_indices(len(a), 1)]
+    return np.append(np.zeros(1, a.dtype), a)[sys.modules[DISTANCE].squareform(np.arange(1, len(a) + 1))]
+
+
+@rule("PPoly.__call__", "scipy.interpolate")
+def evaluate_spline(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    """`CubicSpline`, `PchipInterpolator` and `Akima1DInterpolator` inherit it."""
+    interpolate = sys.modules["scipy.interpolate"]
+    if not isinstance(self, interpolate.PPoly) or self.x[0] > self.x[-1] or self.axis:
+        raise TypeError("only piecewise polynomials along the first axis, with ascending knots")
+    x, knots, coefficients = inexact(x), self.x, self.derivative(nu).c
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    if extrapolate == "periodic":
+        x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
+    piece = np.clip(np.searchsorted(knots, x, "right") - 1, 0, len(knots) - 2)
+    shape = x.shape + (1,) * (coefficients.ndim - 2)
+    y = np.polyval(getitem(coefficients, (slice(None), piece)), np.reshape(x - getitem(knots, piece), shape))
+    return y if extrapolate else np.where(np.reshape((x < knots[0]) | (x > knots[-1]), shape), np.nan, y)

@@ -1,0 +1,186 @@
+"""Reshaping, joining and rearranging."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from anydiff._numpy.functions.creation import asarray
+from anydiff._numpy.functions.indexing import move
+from anydiff._numpy.proxy import ARRAY, Proxy
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.trace import refuse
+from anydiff._numpy.values import array, blank, concrete, fixed, lift, result, trace_of
+
+
+@rule("reshape")
+def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None) -> Any:
+    a, shape = asarray(a), concrete(newshape if shape is None else shape)
+    if type(a) is not Proxy:
+        return a.reshape(shape, order=order)
+    if order in ("A", "K") and a.ndim > 1:
+        refuse(
+            f"a reshape with order={order!r}",
+            "depends on the layout in memory",
+            "Give the order as 'C' or 'F'.",
+        )
+    shape = blank(a).reshape(shape).shape
+    if order == "F":
+        return transpose(reshape(transpose(a), shape[::-1], copy=copy))
+    value = a.tracing.xp.reshape(a.native, shape)
+    if not copy and (a.memory is None or a.locate == a.memory.ids or _reshapes_in_place(a.locate(), shape)):
+        return a.window(value, lambda ids: ids.reshape(shape))
+    return Proxy(a.tracing, value, a.dtype, ARRAY)
+
+
+def _reshapes_in_place(ids: Any, shape: tuple[int, ...]) -> bool:
+    return bool(np.may_share_memory(ids.reshape(shape), ids))
+
+
+@rule("ravel")
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = asarray(a)
+    is_view = (
+        type(a) is not Proxy or (a.memory is None and order != "F") or a.flags["F" if order == "F" else "C"]
+    )
+    return reshape(a, -1, order, copy=not is_view)
+
+
+@rule("transpose")
+def transpose(a: Any, axes: Any = None) -> Any:
+    a = asarray(a)
+    np.transpose(blank(a), axes)
+    order = tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if type(a) is not Proxy:
+        return a.transpose(order)
+    return a.window(
+        a.tracing.xp.permute_dims(a.native, order) if a.ndim > 1 else a.native,
+        lambda ids: ids.transpose(order),
+    )
+
+
+@rule("swapaxes")
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    order = list(range(np.ndim(a)))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return transpose(a, order)
+
+
+@rule("squeeze")
+def squeeze(a: Any, axis: Any = None) -> Any:
+    return reshape(a := array(a), np.squeeze(blank(a), axis).shape)
+
+
+@rule("expand_dims")
+def expand_dims(a: Any, axis: Any) -> Any:
+    return reshape(a := array(a), np.expand_dims(blank(a), axis).shape)
+
+
+@rule("broadcast_to")
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    a = asarray(array)
+    shape = np.broadcast_to(blank(a), concrete(shape)).shape
+    if type(a) is not Proxy:
+        return np.broadcast_to(a, shape)
+    return a.window(a.tracing.xp.broadcast_to(a.native, shape), lambda ids: np.broadcast_to(ids, shape))
+
+
+@rule("broadcast_arrays")
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = [asarray(a) for a in args]
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
+
+
+@rule("concatenate")
+def concatenate(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
+) -> Any:
+    arrays = [array(a).reshape(-1) if axis is None else array(a) for a in arrays]
+    dtype = np.result_type(*{a.dtype for a in arrays}) if dtype is None else np.dtype(dtype)
+    axis = normalize_axis_index(axis or 0, arrays[0].ndim)
+    if len({(a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in arrays}) > 1:
+        raise ValueError("the arrays do not fit together")
+    trace: Any = trace_of(arrays)
+    return result(trace, trace.xp.concat([lift(trace, a, dtype) for a in arrays], axis=axis))
+
+
+@rule("stack")
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = None) -> Any:
+    stacked = asarray(list(arrays), dtype)
+    return np.moveaxis(stacked, 0, axis) if axis else stacked
+
+
+@rule("roll")
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a, shift = asarray(a), concrete(shift)
+    if type(a) is not Proxy:
+        return np.roll(a, shift, axis)
+    if axis is None:
+        return roll(a.reshape(-1), shift, 0).reshape(a.shape)
+    value = a.native
+    for by, along in np.broadcast(shift, axis):
+        value = a.tracing.xp.roll(value, int(by), axis=normalize_axis_index(along, a.ndim))
+    return Proxy(a.tracing, value, a.dtype)
+
+
+@rule("insert")
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr = array(arr)
+    return move(lambda a, b: np.insert(a, concrete(obj), b, axis), arr, array(values).astype(arr.dtype))
+
+
+@rule("block")
+def block(arrays: Any) -> Any:
+    def visit(node: Any, leaf: Callable[[Any], Any]) -> Any:
+        return [visit(child, leaf) for child in node] if type(node) is list else leaf(node)
+
+    def arrange(*ids: Any) -> Any:
+        left = iter(ids)
+        return np.block(visit(arrays, lambda _: next(left)))
+
+    leaves: list[Any] = []
+    visit(arrays, leaves.append)
+    return move(arrange, *leaves)
+
+
+def _moving(name: str) -> Callable[..., Any]:
+    """The rule of a function that copies, or views, entries of its first argument."""
+
+    def moved(a: Any, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = fixed((args, kwargs), name)
+        function = operator.attrgetter(name)(np)
+
+        def select(ids: Any) -> Any:
+            return function(ids, *args, **kwargs)
+
+        a = asarray(a)
+        value = move(select, a)
+        if type(a) is Proxy and type(value) is Proxy and name in _VIEWS and (name != "diag" or a.ndim == 2):
+            return a.window(value.native, select)
+        return value
+
+    return moved
+
+
+_VIEWS = ("diag", "diagonal", "lib.stride_tricks.sliding_window_view")
+for _name in (*_VIEWS, "delete", "diagflat", "repeat", "resize", "tile"):
+    add("numpy", _name, _moving(_name))
+
+
+def _lower(m: Any, k: int) -> Any:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
+@rule("tril")
+def tril(m: Any, k: int = 0) -> Any:
+    return np.where(_lower(m := array(m), k), m, np.zeros((), m.dtype))
+
+
+@rule("triu")
+def triu(m: Any, k: int = 0) -> Any:
+    return np.where(_lower(m := array(m), k - 1), np.zeros((), m.dtype), m)

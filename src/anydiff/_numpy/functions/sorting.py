@@ -1,0 +1,121 @@
+"""Sorting, searching and order statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anydiff._numpy.functions.axes import along, axes_of, merged
+from anydiff._numpy.functions.indexing import getitem, take_along_axis
+from anydiff._numpy.table import add, rule
+from anydiff._numpy.values import array, call, concrete, inexact
+
+# These quantiles are entries. Interpolating would multiply an infinite neighbour by zero.
+_SELECTING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
+
+@rule("argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = along(array(a), axis)
+    if a.dtype.kind == "c":
+        return np.argsort(concrete(a), axis, kind, stable=stable)
+    return call("argsort", a, axis=axis, stable=True)
+
+
+@rule("sort")
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = along(array(a), axis)
+    return take_along_axis(a, argsort(a, axis), axis)
+
+
+@rule("partition", compiles=False)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+    # Only NumPy knows the order in which it leaves the entries on either side.
+    a, axis = along(array(a), axis)
+    plain = np.partition(concrete(a), concrete(kth), axis)
+    return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis), axis), axis)
+
+
+def _position(name: str) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+        return call(name, a, axis=axis, keepdims=keepdims)
+
+    return position
+
+
+add("numpy", "argmax", _position("argmax"))
+add("numpy", "argmin", _position("argmin"))
+
+
+@rule("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    a, v = array(a), array(v)
+    return call(
+        "searchsorted", a if sorter is None else getitem(a, sorter), v.reshape(-1), side=side
+    ).reshape(v.shape)[()]
+
+
+@rule("unique", compiles=False)
+def unique(ar: Any, return_index: bool = False, *flags: Any, axis: Any = None, **options: Any) -> Any:
+    _, first, *rest = np.unique(concrete(ar), True, *flags, axis=axis, **options)
+    values = np.take(ar, first, axis)
+    return (values, *[first] * return_index, *rest) if return_index or rest else values
+
+
+def _order_statistic(pick: Callable[[Any], Any], a: Any, axis: Any, keepdims: Any) -> Any:
+    """`pick` gets the entries sorted along the first axis, and may put axes of its own in that place."""
+    a = inexact(a)
+    axes = axes_of(a, axis)
+    ordered = np.sort(merged(a, axes), 0)
+    value = np.where(np.isnan(ordered[-1]), np.nan, pick(ordered))
+    added = value.ndim - (ordered.ndim - 1)
+    return (np.expand_dims(value, [i + added for i in axes]) if keepdims else value)[()]
+
+
+@rule("quantile")
+def quantile(
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    method: Any = "linear",
+    keepdims: Any = False,
+) -> Any:
+    q = array(q)
+    if type(q) is np.ndarray:
+        np.quantile([0.0], q)  # Raises if it is out of range.
+
+    def pick(ordered: Any) -> Any:
+        ranks = np.arange(len(ordered))
+        # Each method interpolates between neighbours, at the rank that it gives for the ranks themselves.
+        rank = (
+            q * ranks[-1]
+            if method == "linear"
+            else np.quantile(ranks.astype(float), q.__array__(), method=method)
+        )
+        if method in _SELECTING:
+            return getitem(ordered, rank.astype(int))
+        below = np.clip(np.floor(rank), 0, max(ranks[-1] - 1, 0)).astype(int)
+        weight = np.reshape(rank - below, q.shape + (1,) * (ordered.ndim - 1)).astype(ordered.dtype)
+        low, high = getitem(ordered, below), getitem(ordered, np.minimum(below + 1, ranks[-1]))
+        return low + weight * (high - low)
+
+    return _order_statistic(pick, a, axis, keepdims)
+
+
+@rule("percentile")
+def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
+    return quantile(a, array(q) / 100, *args, **options)
+
+
+@rule("median")
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Any:
+    def middle(ordered: Any) -> Any:
+        return np.mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], 0)
+
+    return _order_statistic(middle, a, axis, keepdims)

@@ -1,0 +1,155 @@
+"""The backend protocol. One of `pushforward` and `pullback` gives a backend every operator."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+
+from anydiff._protocol.framework import NUMPY, Array, Arrays, Flat, Framework
+from anydiff.errors import BackendConfigError
+
+if TYPE_CHECKING:
+    from anydiff._calls.request import Executor, Request
+    from anydiff._values.arguments import Arguments
+    from anydiff._values.coordinates import Coordinates
+
+Mode: TypeAlias = Literal["forward", "reverse"]
+Linearization: TypeAlias = tuple[Arrays, Flat | None, Flat | None]
+
+BACKEND_CLASSES: list[type[Backend]] = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """A way to differentiate. Subclasses are frozen dataclasses whose fields are the user's options.
+
+    Its methods see flat functions: `f(xs) -> ys`, between sequences of the framework's float or complex
+    arrays. Fields named `mode` and `check_cuts` are understood by the core.
+    """
+
+    name: ClassVar[str] = ""
+    """Its name in specs."""
+    requires: ClassVar[str | None] = None
+    """The module that must be installed."""
+    exact: ClassVar[bool] = True
+    """False if it only evaluates `f` on plain arrays, the first time at `xs` itself."""
+    prefers: ClassVar[Mode] = "reverse"
+    """The cheaper mode when both take as many passes."""
+
+    def __init_subclass__(cls) -> None:
+        BACKEND_CLASSES.append(cls)
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)] if options else []
+        for option in options:
+            if option not in known:
+                raise BackendConfigError(f"{cls.__name__} has no option {option!r}.", suggest(option, known))
+        return super().__new__(cls)
+
+    def __str__(self) -> str:
+        options = (f"{k}={v if isinstance(v, Backend) else repr(v)}" for k, v in self._changed().items())
+        return f"{type(self).__name__}({', '.join(options)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The spec from which `anydiff.backend` rebuilds this backend. Defaults are left out."""
+        options = {k: v.to_dict() if isinstance(v, Backend) else v for k, v in self._changed().items()}
+        return {"name": self.name, **options}
+
+    def _changed(self) -> dict[str, Any]:
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    def check_option(self, option: str, *allowed: object) -> None:
+        """Raise `BackendConfigError` unless the field `option` has one of the `allowed` values."""
+        value = getattr(self, option)
+        if not any(isinstance(value, type(choice)) and value == choice for choice in allowed):
+            raise BackendConfigError(
+                f"{type(self).__name__} does not accept {option}={value!r}.", suggest(value, allowed)
+            )
+
+    # Supply at least one of these two.
+
+    def pushforward(self, f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
+        """`(ys, dys)`. Any of `dys` may be `None` for zero."""
+        raise NotImplementedError
+
+    def pullback(self, f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
+        """`(ys, dys -> dxs)`, the adjoint under Re<u, v>. Any of `dys` and `dxs` may be `None` for zero.
+
+        The map is called many times, unless the backend has `linearize`.
+        """
+        raise NotImplementedError
+
+    # The rest is optional.
+
+    @classmethod
+    def load_framework(cls) -> Framework:
+        """Import the array library that `f` is run on."""
+        return NUMPY
+
+    @classmethod
+    def install_command(cls) -> str:
+        return f"pip install {cls.requires}"
+
+    def linearize(self, f: Flat, xs: Arrays) -> Linearization | None:
+        """`(ys, dxs -> dys, dys -> dxs)` from one run of `f`, for many passes. Either map may be `None`."""
+        return None
+
+    def vmap(self, f: Flat, batch: Arrays) -> Arrays | None:
+        """`f` mapped over the first axis of `batch` in one go, or `None` to have the core loop."""
+        return None
+
+    def quadratic(self, f: Flat, xs: Arrays, dxs: Arrays | None) -> tuple[Arrays, Array, Array] | None:
+        """`(ys, first, second)` by the backend's own stencils, or `None` to differentiate twice.
+
+        `xs` are real. With m and n entries in `ys` and `xs` end to end, `first` has the shape (m, n).
+        `second` has the shape (m, n, n), or (m, n) when it is multiplied by `dxs`.
+        """
+        return None
+
+    def bind(self, x: Coordinates) -> Backend:
+        """This backend for one input, if it has options by entry of `x` or names entries in its messages."""
+        return self
+
+    def compiles(self) -> Literal["never", "try", "always"]:
+        """Whether prepared calls go through `jit`. With `"try"`, a failure is a warning."""
+        return "never"
+
+    def jit(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """Compile `f`, which takes arrays and floats and returns a tuple of arrays that share no memory."""
+        raise NotImplementedError
+
+    def second_order(self) -> tuple[Backend, Backend]:
+        """`(outer, inner)`: the backends for the derivative of a derivative."""
+        return self, self
+
+    def first_order(self) -> Backend:
+        """The backend that runs the user's function."""
+        return self
+
+    def _delegate(self, request: Request) -> Executor | None:
+        """For a backend made of others, such as `Sparse`: what runs `request` in the core's place."""
+        return None
+
+    def _choose(self, f: Callable[..., Any], arguments: Arguments, arrays: Arrays) -> Backend:
+        """The backend that differentiates a wrapped `f` in this call."""
+        return self
+
+    def modes(self) -> tuple[Mode, ...]:
+        """The modes that it has and may use."""
+        cls, chosen = type(self), getattr(self, "mode", "auto")
+        forward = cls.pushforward is not Backend.pushforward and chosen != "reverse"
+        reverse = cls.pullback is not Backend.pullback and chosen != "forward"
+        return ("forward", "reverse") if forward and reverse else ("forward",) if forward else ("reverse",)
+
+
+def suggest(wrong: object, known: Iterable[object]) -> str:
+    """The advice for a misspelt name: the nearest, then all."""
+    choices = list(known)
+    if not choices:
+        return "It takes no options."
+    nearest = difflib.get_close_matches(str(wrong).lower(), [c for c in choices if isinstance(c, str)], n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{hint}Choose from {', '.join(map(repr, choices))}."

@@ -1,5 +1,0 @@
-"""Sparse Jacobians and Hessians: finding the pattern, colouring it, and checking every result."""
-
-from anydiff._sparse.backend import Sparse
-
-__all__ = ["Sparse"]
