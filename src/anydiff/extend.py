@@ -3,6 +3,7 @@
 from anydiff import errors
 from anydiff._protocol.backend import Backend, Linearization, Mode
 from anydiff._protocol.framework import Array, Arrays, Flat, Framework, Invoke, Runner, Spec
+from anydiff._protocol.internals import Internals
 from anydiff._running.cuts import Escapes
 from anydiff._values.coordinates import Coordinates
 from anydiff._wrappers.rule import Rule, received
@@ -15,6 +16,7 @@ __all__ = [
     "Escapes",
     "Flat",
     "Framework",
+    "Internals",
     "Invoke",
     "Linearization",
     "Mode",
