@@ -11,11 +11,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from jax.interpreters import mlir
 
 from anydiff.extend import Arrays, Rule, received
 from anydiff_jax._host import Wide, own_device
+from anydiff_jax._internals import buffer_callback, emit_python_callback, only_platform
 
 in_use = False
 """Whether any compiled code calls back, so that a result may yet turn out to be an exception."""
@@ -38,7 +38,7 @@ def emit(ctx: Any, operands: Sequence[Any], rule: Rule) -> Any:
     global in_use
     in_use = True
     device, avals, inner = own_device(), ctx.avals_out, rule.inline
-    platform, *others = ctx.platforms or ctx.module_context.platforms
+    platform = only_platform(ctx)
 
     def evaluate(xs: Arrays) -> Arrays:
         try:
@@ -58,18 +58,17 @@ def emit(ctx: Any, operands: Sequence[Any], rule: Rule) -> Any:
         results = evaluate([np.array(view) for view in views])  # The views die with this call.
         return _Results([np.asarray(a, aval.dtype) for a, aval in zip(results, avals, strict=True)])
 
-    run = inner.on_buffers(platform) if inner and not others and _is_whole(ctx) else None
+    run = inner.on_buffers(platform) if inner and platform and _has_buffers(ctx) else None
     if run:
         return mlir.lower_fun(buffer_callback(on_device, list(avals)), multiple_results=True)(ctx, *operands)
-    return mlir.emit_python_callback(
+    return emit_python_callback(
         ctx, on_host, None, list(operands), ctx.avals_in, avals, has_side_effect=False, returns_token=False
     )[0]
 
 
-def _is_whole(ctx: Any) -> bool:
-    """Whether each array is on one device, and has memory to point to."""
-    devices = getattr(ctx.module_context.axis_context, "num_devices", None)
-    return devices == 1 and all(aval.size for aval in (*ctx.avals_in, *ctx.avals_out))
+def _has_buffers(ctx: Any) -> bool:
+    """Whether JAX can lend its memory, and each array has some to point to."""
+    return buffer_callback is not None and all(aval.size for aval in (*ctx.avals_in, *ctx.avals_out))
 
 
 def recover(error: Exception) -> BaseException:

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
+from jax.core import ShapedArray
+from jax.extend import core
 
-_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
-"""The parameters that hold custom derivatives. They are made anew for each call, and change no value."""
+from anydiff_jax._internals import CUSTOM_CALLS, CUSTOM_RULES
 
 
 def weight(eqn: Any) -> int:
@@ -42,7 +42,7 @@ def corner(eqn: Any) -> tuple[int, ...] | None:
 def kind(eqn: Any) -> Hashable:
     """Equal for two equations of which one can stand for the other in a loop, given its operands and corner."""
     avals = _avals(eqn)
-    if eqn.effects or any(type(a) is not core.ShapedArray or a.dtype == jax.dtypes.float0 for a in avals):
+    if eqn.effects or any(type(a) is not ShapedArray or a.dtype == jax.dtypes.float0 for a in avals):
         return object()
     found = eqn.primitive, eqn.ctx, avals, _parameters(eqn) if corner(eqn) is None else None
     try:
@@ -57,7 +57,7 @@ def _avals(eqn: Any) -> tuple[Any, ...]:
 
 
 def _parameters(eqn: Any) -> Hashable:
-    ignored = _RULES if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call") else ()
+    ignored = CUSTOM_RULES if eqn.primitive.name in CUSTOM_CALLS else ()
     return tuple([(key, _by_value(value)) for key, value in eqn.params.items() if key not in ignored])
 
 
@@ -65,17 +65,20 @@ def _by_value(value: Any) -> Any:
     """A `cond` or a `scan` in a loop is traced anew in each turn, and jaxprs compare by identity."""
     if type(value) is tuple:
         return tuple(map(_by_value, value))
-    if isinstance(value, core.ClosedJaxpr):
-        return tuple(map(id, value.consts)), _by_value(value.jaxpr)
-    if not isinstance(value, core.Jaxpr):
+    if not hasattr(value, "eqns"):
         return value
-    inputs = (*value.constvars, *value.invars)
-    numbers = {v: i for i, v in enumerate((*inputs, *(v for eqn in value.eqns for v in eqn.outvars)))}
+    # Newer versions of JAX have one class for open and closed jaxprs, whose `jaxpr` is itself.
+    return tuple(map(id, getattr(value, "consts", ()))), _structure(getattr(value, "jaxpr", value))
+
+
+def _structure(jaxpr: Any) -> Hashable:
+    inputs = (*jaxpr.constvars, *jaxpr.invars)
+    numbers = {v: i for i, v in enumerate((*inputs, *(v for eqn in jaxpr.eqns for v in eqn.outvars)))}
 
     def wiring(atoms: Any) -> Hashable:
         return tuple([name(v) if isinstance(v, core.Literal) else numbers[v] for v in atoms])
 
     steps = [
-        (eqn.primitive, eqn.ctx, _avals(eqn), _parameters(eqn), wiring(eqn.invars)) for eqn in value.eqns
+        (eqn.primitive, eqn.ctx, _avals(eqn), _parameters(eqn), wiring(eqn.invars)) for eqn in jaxpr.eqns
     ]
-    return tuple([v.aval for v in inputs]), tuple(steps), wiring(value.outvars)
+    return tuple([v.aval for v in inputs]), tuple(steps), wiring(jaxpr.outvars)

@@ -11,24 +11,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import core
-from jax._src.array import ArrayImpl
+from jax import core
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
 from anydiff_jax import _callback, _constants, _host, _transforms
 from anydiff_jax._backend import Jax
+from anydiff_jax._internals import NO_MODE, NO_TRACE, ArrayImpl, at_top
 from anydiff_jax._runner import make_runner
 
 _NO_SCOPE = Framework().scope(False)
 _x64 = jax.enable_x64
 _WIDE = ("float64", "complex128")
-_NO_MODE = (
-    "forward-mode autodiff (jvp) to a custom_vjp",
-    "Reverse-mode differentiation does not work",
-    "Transpose rule (for reverse-mode",
-    "do not support transpose",
-)
-_NO_TRACE = ("do not support JVP", "Differentiation rule for", "cannot be differentiated")
 
 
 class JaxFramework(Framework):
@@ -78,11 +71,8 @@ class JaxFramework(Framework):
         return value
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
-        if (
-            not core.trace_state_clean()
-            and not jax.enable_x64.value
-            and isinstance(a, (np.ndarray, np.generic))
-        ):
+        a = _constants.alias(a)
+        if not at_top() and not jax.enable_x64.value and isinstance(a, (np.ndarray, np.generic)):
             return jnp.array(a)
         with self.scope(str(a.dtype).rpartition(".")[2] in _WIDE):
             # Always a copy: JAX takes it that its arrays never change, and computes after the call returns.
@@ -153,12 +143,12 @@ class JaxFramework(Framework):
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
         # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
-        if wide and not _x64.value and _host.at_top():
+        if wide and not _x64.value and at_top():
             return _host.Wide()
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
-        return self.scope(wide) if core.trace_state_clean() else self._outside(wide)
+        return self.scope(wide) if at_top() else self._outside(wide)
 
     @contextlib.contextmanager
     def _outside(self, wide: bool) -> Iterator[None]:
@@ -186,7 +176,7 @@ class JaxFramework(Framework):
     def wait(self, results: Arrays) -> None:
         if _callback.in_use:
             for a in results:
-                if type(a) is ArrayImpl:
+                if type(a) is ArrayImpl or (self.owns(type(a)) and not self.is_traced(a)):
                     a.block_until_ready()
 
     def recover(self, error: Exception) -> BaseException:
@@ -194,10 +184,10 @@ class JaxFramework(Framework):
 
     def blames_trace(self, error: Exception) -> bool:
         kinds = (jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError)
-        return isinstance(error, kinds) or isinstance(error.__cause__, kinds) or _says(error, _NO_TRACE)
+        return isinstance(error, kinds) or isinstance(error.__cause__, kinds) or _says(error, NO_TRACE)
 
     def lacks_mode(self, error: Exception) -> bool:
-        return _says(error, _NO_MODE)
+        return _says(error, NO_MODE)
 
 
 def _says(error: Exception, phrases: Sequence[str]) -> bool:

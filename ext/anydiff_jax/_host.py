@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import config, core
-from jaxlib import xla_client
 
 from anydiff.extend import Array, Arrays, Flat
+from anydiff_jax._constants import alias, state
+from anydiff_jax._internals import at_top, enter_x64, entry_of, has_own_client, leave_x64, make_cpu_client
 
 _LARGE = 500_000
 """Past this many entries the hand-over costs nothing beside the work, and a second pool of threads would."""
@@ -23,8 +23,7 @@ _SMALL = 4096
 """Results with no more entries in all come back as one vector, since fetching each costs microseconds."""
 _FLOATS = [{np.dtype(np.float32)}, {np.dtype(np.float64)}]
 
-at_top = core.trace_ctx.is_top_level
-_swap, _set = jax.enable_x64.swap_local, jax.enable_x64.set_local
+config: Any = jax.config  # Its options are set at run time, so it has no types.
 
 
 @functools.cache
@@ -38,14 +37,15 @@ def own_device() -> Any:
 
     That hand-over takes longer than a small function, and within a callback it would queue behind the caller.
     """
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
+    return make_cpu_client(asynchronous=False).devices()[0]
 
 
 class _Executable(NamedTuple):
     call: Callable[..., Any]
     cuts: list[Callable[[Array], Array]] | None
     """If its results come as one vector: what takes each of them from it."""
+    in_python: bool = False
+    """Whether each call takes in its arguments in Python, where `_constants` applies."""
 
 
 class OnNumPy:
@@ -57,16 +57,17 @@ class OnNumPy:
         """For each setting of `enable_x64`."""
 
     def __call__(self, *arrays: Any) -> Any:
-        if not at_top() or config.disable_jit.value:
+        if not at_top() or config.jax_disable_jit:
             return self._jitted(*arrays)
         if known := self.ready.get(jax.enable_x64.value):
-            call, cuts = known
-            results = call(*arrays)
+            call, cuts, in_python = known
+            results = call(*(map(alias, arrays) if in_python else arrays))
         else:
-            call, cuts = _compile(self._jitted, arrays)
+            arrays = tuple(map(alias, arrays))
+            call, cuts, _ = _compile(self._jitted, arrays)
             results = call(*arrays)
-            entry = getattr(call, "_call", None) or call  # Its C++ entry, which the first call makes.
-            self.ready[jax.enable_x64.value] = _Executable(entry, cuts)
+            entry = call if call is self._jitted else entry_of(call)
+            self.ready[jax.enable_x64.value] = _Executable(entry or call, cuts, in_python=entry is None)
         if cuts is None:
             return results
         vector = np.array(results)
@@ -75,16 +76,18 @@ class OnNumPy:
 
 def in_float64(executable: _Executable, build: Flat, otherwise: Flat) -> Flat:
     """The scope, the call and the copies in one function, since each further call would add a tenth."""
-    call, cuts = executable
+    call, cuts, in_python = executable
+    if in_python:
+        return otherwise
 
     def run(arrays: Arrays) -> Arrays:
         if not at_top():
             return otherwise(arrays)
-        before = _swap(True)
+        before = enter_x64(True)
         try:
             results = call(*arrays)
         finally:
-            _set(before)
+            leave_x64(before)
         if cuts is None:
             return build([a if a.ndim else a[()] for a in map(np.array, results)])
         return build([*map(operator.call, cuts, itertools.repeat(np.array(results)))])
@@ -93,7 +96,7 @@ def in_float64(executable: _Executable, build: Flat, otherwise: Flat) -> Flat:
 
 
 def _compile(jitted: Any, arrays: Any) -> _Executable:
-    if sum(map(np.size, arrays)) > _LARGE:
+    if sum(map(np.size, arrays)) > _LARGE or not has_own_client:
         return _Executable(jitted, None)
     traced, cuts = jitted.trace(*arrays), None
     outputs = traced.out_info
@@ -118,10 +121,12 @@ def _cut(end: int, shape: tuple[int, ...]) -> Callable[[Array], Array]:
 class Wide:
     """`jax.enable_x64(True)`, at a third of its cost."""
 
-    __slots__ = ("_before",)
+    __slots__ = ("_before", "_widened")
 
     def __enter__(self) -> None:
-        self._before = _swap(True)
+        self._before = enter_x64(True)
+        self._widened, state.widened = state.widened, True
 
     def __exit__(self, *exception: object) -> None:
-        _set(self._before)
+        state.widened = self._widened
+        leave_x64(self._before)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax._src import core
+from jax.extend import core
 
 from anydiff_jax._equations import kind, name, weight
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import core
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from anydiff.extend import Array, Arrays, Rule, received
@@ -14,7 +15,7 @@ from anydiff_jax import _callback
 from anydiff_jax._framework import JAX
 from anydiff_jax._transforms import conjugate, zero
 
-_rule_p = core.Primitive("anydiff_rule")
+_rule_p = Primitive("anydiff_rule")
 _rule_p.multiple_results = True
 
 Indices = tuple[int, ...]
@@ -34,9 +35,7 @@ def _evaluate(*xs: Array, rule: Rule, active: Indices) -> Arrays:
 
 
 def _shapes(*avals: Any, rule: Rule, active: Indices) -> list[Any]:
-    return [
-        core.ShapedArray(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in rule.outputs()
-    ]
+    return [ShapedArray(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)) for spec in rule.outputs()]
 
 
 def _lower(ctx: Any, *operands: Any, rule: Rule, active: Indices) -> Any:

@@ -14,12 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src import config, core
-from jax._src.interpreters import partial_eval
+from jax.core import eval_jaxpr
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Literal
 
 from anydiff.extend import Array, Arrays
 from anydiff_jax._equations import constant, corner, name, weight
+from anydiff_jax._host import config
+from anydiff_jax._internals import can_rebind, dce_jaxpr, rebind
 from anydiff_jax._loops import LONGEST_LAG, SHORT_PROGRAM, Loop, Program, Source
 
 
@@ -27,16 +29,16 @@ def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, from arrays to a tuple of arrays, for `jax.jit` to trace."""
 
     def run(*arrays: Array) -> Any:
-        if config.disable_jit.value:
+        if config.jax_disable_jit or not can_rebind:
             return f(*arrays)
         closed = jax.make_jaxpr(f)(*arrays)
-        jaxpr = partial_eval.convert_constvars_jaxpr(closed.jaxpr)
+        jaxpr = closed.jaxpr
         if sum(map(weight, jaxpr.eqns)) >= SHORT_PROGRAM and _has_current_precision(jaxpr):
-            jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
+            jaxpr = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
             program = Program(jaxpr.eqns)
             if loops := program.loops(len(jaxpr.outvars)):
                 return _with_scans(jaxpr, program, loops)(*closed.consts, *arrays)
-        return tuple(core.eval_jaxpr(closed.jaxpr, closed.consts, *arrays))
+        return tuple(eval_jaxpr(closed.jaxpr, closed.consts, *arrays))
 
     return run
 
@@ -57,7 +59,8 @@ def _with_scans(jaxpr: Any, program: Program, loops: Sequence[Loop]) -> Callable
 
         def unrolled(*own: Array) -> tuple[Array, ...]:
             given = dict(zip(moving, own, strict=True))
-            return tuple(core.eval_jaxpr(jaxpr, (), *(given.get(i, a) for i, a in enumerate(inputs))))
+            values, count = [given.get(i, a) for i, a in enumerate(inputs)], len(jaxpr.constvars)
+            return tuple(eval_jaxpr(jaxpr, values[:count], *values[count:]))
 
         return jax.jvp(unrolled, [inputs[i] for i in moving], [tangents[i] for i in moving])
 
@@ -85,14 +88,8 @@ def _stacked(values: Sequence[Any]) -> Array:
     return jnp.concatenate(parts)
 
 
-def _apply(eqn: Any, operands: Arrays) -> Arrays:
-    with eqn.ctx.manager:
-        results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-    return results if eqn.primitive.multiple_results else [results]
-
-
 def _apply_at(eqn: Any, operands: Arrays, place: Array) -> Arrays:
-    """`_apply` for a slice or a pad whose corner is `place`."""
+    """`rebind` for a slice or a pad whose corner is `place`."""
     aval = eqn.outvars[0].aval
     if eqn.primitive.name == "slice":
         return [lax.dynamic_slice(operands[0], list(place), aval.shape, allow_negative_indices=False)]
@@ -105,16 +102,16 @@ class _Replay:
 
     def __init__(self, jaxpr: Any, program: Program, inputs: Arrays) -> None:
         self.eqns, self._outvars, self.program = jaxpr.eqns, jaxpr.outvars, program
-        self.values: dict[Any, Any] = dict(zip(jaxpr.invars, inputs, strict=True))
+        self.values: dict[Any, Any] = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
         self.last_use = {
             v: position
             for position, atoms in enumerate([*(eqn.invars for eqn in self.eqns), self._outvars])
             for v in atoms
-            if not isinstance(v, core.Literal)
+            if not isinstance(v, Literal)
         }
 
     def read(self, v: Any) -> Any:
-        return constant(v) if isinstance(v, core.Literal) else self.values[v]
+        return constant(v) if isinstance(v, Literal) else self.values[v]
 
     def results(self, loops: Sequence[Loop]) -> tuple[Array, ...]:
         done = 0
@@ -134,7 +131,7 @@ class _Replay:
             elif eqn.primitive.name == "stack" and by_rows:
                 results = [_stacked(operands)]
             else:
-                results = _apply(eqn, list(map(_array, operands)))
+                results = rebind(eqn, list(map(_array, operands)))
             self.values.update(zip(eqn.outvars, results, strict=True))
 
 
@@ -213,7 +210,7 @@ class _Scan:
         eqn, corners = copies[0], list(map(corner, copies))
         operands = [self._operand(offset, index) for index in range(len(eqn.invars))]
         if len(set(corners)) == 1:
-            return lambda now: _apply(eqn, [read(now) for read in operands])
+            return lambda now: rebind(eqn, [read(now) for read in operands])
         place = self._varying([np.array(each, np.int32) for each in corners])
         return lambda now: _apply_at(eqn, [read(now) for read in operands], place(now))
 

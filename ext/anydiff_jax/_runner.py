@@ -13,16 +13,10 @@ import numpy as np
 from jax.core import Tracer
 
 from anydiff.extend import Array, Arrays, Escapes, Framework, Invoke, Runner
+from anydiff_jax._internals import depends
 
 _WATCHERS: contextvars.ContextVar[tuple[tuple[Escapes, Arrays], ...]]
 _WATCHERS = contextvars.ContextVar("anydiff_jax_watchers", default=())
-
-
-def _layers(a: Array) -> Iterator[Any]:
-    """The tracers that differentiate `a`, from the innermost transformation outwards."""
-    while isinstance(a, Tracer) and hasattr(type(a), "primal"):
-        yield a
-        a = a.primal
 
 
 def _read(a: Array) -> Array:
@@ -32,11 +26,6 @@ def _read(a: Array) -> Array:
 
 def _is_concrete(a: Array) -> bool:
     return not isinstance(a, Tracer) or a.to_concrete_value() is not None
-
-
-def _depends(a: Array, xs: Arrays) -> bool:
-    traces = [layer._trace for x in xs for layer in _layers(x)]
-    return any(layer._trace in traces and type(layer.tangent).__name__ != "Zero" for layer in _layers(a))
 
 
 class _ItemHook:
@@ -70,7 +59,7 @@ class _ItemHook:
 def _item(tracer: Array, original: Any, *args: Any) -> Any:
     value = original(tracer, *args)
     for escapes, xs in _WATCHERS.get() if isinstance(value, (float, complex)) else ():
-        if _depends(tracer, xs):
+        if depends(tracer, xs):
             nudged = escapes.leak("`.item()`", np.asarray(value, _read(tracer).dtype))
             value = value if nudged is None else nudged.item()
     return value
