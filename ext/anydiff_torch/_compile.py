@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from anydiff_torch._graph import in_forward_mode, transforming
+from anydiff_torch._internals import in_forward_mode, trace_graph, transforming
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,9 +28,7 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
         if compiled is None:
             with torch.no_grad(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)
-                graph = make_fx(f, tracing_mode="fake", _allow_non_fake_inputs=True)(
-                    *[a.detach() for a in arrays]
-                )
+                graph = trace_graph(f, [a.detach() for a in arrays])
                 closure.extend([*graph.parameters(), *graph.buffers()])
                 candidate = torch.compile(graph, dynamic=False)
                 candidate(*[a.detach() for a in arrays])

@@ -14,10 +14,11 @@ from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
-from anydiff_torch import _to_numpy
 from anydiff_torch._graph import tensors_in
+from anydiff_torch._internals import NO_NUMPY, STEP_NODES, first_of_batches, outside_func, unseen
 from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
+from anydiff_torch._quiet import QuietConversions
 
 _EXITS = {
     "item": "`.item()`",
@@ -34,12 +35,11 @@ _REBUILDERS = {
 }
 """Functions that read tensors as plain numbers, each with the position of the first argument so read."""
 DETACHED = " of a detached tensor"
-_STEPS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward", "SignBackward")
 
 
 def on_purpose(t: Tensor) -> Tensor:
     """`t`, cut from the graph in a way that the watcher does not follow."""
-    with torch._C.DisableTorchFunction():
+    with unseen():
         return t.detach()
 
 
@@ -56,14 +56,8 @@ def read(a: Array) -> Array:
     """The NumPy value of `a`, also inside `torch.func`; under `vmap`, that of the first in the batch."""
     if not isinstance(a, Tensor):
         return np.asarray(a)
-    functorch = torch._C._functorch
-    with torch._C.DisableTorchFunction(), torch._C._DisableFuncTorch():
-        picks = []
-        while functorch.is_functorch_wrapped_tensor(a):
-            picks += [functorch.maybe_get_bdim(a)] if functorch.is_batchedtensor(a) else []
-            a = functorch.get_unwrapped(a)
-        for dim in reversed(picks):
-            a = a.select(dim, 0)
+    with unseen(), outside_func():
+        a = first_of_batches(a)
         return (a.float() if a.dtype is torch.bfloat16 else a).numpy(force=True)
 
 
@@ -81,8 +75,9 @@ class NeedsMixing(BaseException):
 class _Watcher(TorchFunctionMode):
     """Reports each value that depends on `xs` and becomes a plain number."""
 
-    def __init__(self, escapes: Escapes | None, xs: Arrays, mixing: bool) -> None:
+    def __init__(self, escapes: Escapes | None, xs: Arrays, mixing: bool, quiet: QuietConversions) -> None:
         super().__init__()
+        self._quiet = quiet
         self._escapes = escapes
         self._precision = None if mixing else precision(xs)
         self._grad_mode = torch.is_grad_enabled()
@@ -104,17 +99,17 @@ class _Watcher(TorchFunctionMode):
         if name == "__array_wrap__":  # A NumPy function took a constant tensor, and would now warn about it.
             raise RuntimeError("A tensor was given to NumPy's __array_wrap__.")
         if self._escapes is not None:
-            with torch._C.DisableTorchFunction():
+            with unseen():
                 self._check_parameters(name, args)
         # Code under `no_grad` cuts on purpose. That includes the `forward` of an `autograd.Function`.
         if self._escapes is not None and (torch.is_grad_enabled() or not self._grad_mode):
-            with torch._C.DisableTorchFunction():
+            with unseen():
                 if name in _EXITS and self._depends(args[0]):
                     args = (self._exit(name, args[0], kwargs), *args[1:])
                 elif name in _REBUILDERS:
                     args, kwargs = self._rebuild(name, args, kwargs)
             out = func(*args, **kwargs)
-            with torch._C.DisableTorchFunction():
+            with unseen():
                 if isinstance(out, Tensor) and out.grad_fn is None and is_inexact(out):
                     self._follow(name, args, out)
                 elif isinstance(out, Tensor) and out.grad_fn is not None and self._depends(out):
@@ -125,6 +120,7 @@ class _Watcher(TorchFunctionMode):
             wide = widened(func, args, out, self._precision)
             if wide is not None and not np.array_equal(read(wide), read(out)):
                 raise NeedsMixing
+        self._quiet.add(out)
         return out
 
     def _note_memory(self, t: Tensor) -> None:
@@ -153,7 +149,7 @@ class _Watcher(TorchFunctionMode):
     def _exit(self, name: str, t: Tensor, kwargs: dict[str, Any]) -> Tensor:
         if name in ("numpy", "__array__", "__dlpack__") and is_traced(t) and not kwargs.get("force"):
             # torch raises this itself in reverse mode, but drops a forward tangent silently.
-            raise RuntimeError("Can't call numpy() on Tensor that requires grad.")
+            raise RuntimeError(f"{NO_NUMPY}.")
         return self._leak(_EXITS[name] + ("" if is_traced(t) else DETACHED), t)
 
     def _rebuild(self, name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -176,7 +172,7 @@ class _Watcher(TorchFunctionMode):
         return t.detach() if nudged is None else torch.as_tensor(nudged, dtype=t.dtype, device=t.device)
 
     def _follow(self, name: str, args: Any, out: Tensor) -> None:
-        if name.endswith("_like") or name.startswith("new_") or f"{name.title()}Backward" in _STEPS:
+        if name.endswith("_like") or name.startswith("new_") or f"{name.title()}Backward" in STEP_NODES:
             return
         sources = args[:1] if name in ("to", "type_as", "view_as", "expand_as", "reshape_as") else args
         if any(map(self._depends, tensors_in(sources))):
@@ -195,7 +191,7 @@ class _Watcher(TorchFunctionMode):
         reaches, stack = self._reaches, [root]
         while root not in reaches:
             node = stack[-1]
-            parents = [] if node.name().startswith(_STEPS) else [p for p, _ in node.next_functions if p]
+            parents = [] if node.name().startswith(STEP_NODES) else [p for p, _ in node.next_functions if p]
             unknown = [parent for parent in parents if parent not in reaches]
             if node in reaches or not unknown:
                 reaches.setdefault(stack.pop(), any(reaches.get(parent) for parent in parents))
@@ -208,7 +204,7 @@ def watched(invoke: Invoke, escapes: Escapes | None, mixing: bool) -> Invoke:
     """`invoke`, reporting to `escapes`. Its `xs` must not be leaves."""
 
     def run(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        with _to_numpy.quietly(), _Watcher(escapes, xs, mixing):
+        with QuietConversions(xs) as quiet, _Watcher(escapes, xs, mixing, quiet):
             return invoke(xs, constants)
 
     return run

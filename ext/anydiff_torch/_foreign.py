@@ -11,6 +11,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 
 from anydiff.extend import errors
+from anydiff_torch._internals import ERROR_NODE
 
 
 def is_foreign(kind: type) -> bool:
@@ -39,7 +40,7 @@ def _check(name: str, results: Any, seeds: Any) -> None:
     for result in results:
         if result is None:
             continue
-        if (result.grad_fn and result.grad_fn.name().endswith("Error")) or (
+        if (result.grad_fn and result.grad_fn.name().endswith(ERROR_NODE)) or (
             not result.requires_grad and torch.any(result)
         ):
             raise errors.UntraceableError(

@@ -10,35 +10,36 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec, errors
 from anydiff_torch import _buffers, _modules, _transforms
 from anydiff_torch._backend import Torch
 from anydiff_torch._cuts import on_purpose
 from anydiff_torch._fused import SpeltOut
-from anydiff_torch._graph import (
-    depends_on_inputs,
+from anydiff_torch._graph import depends_on_inputs, is_transformed, rewinder, state
+from anydiff_torch._internals import (
+    FUSED_ATTENTION,
+    NO_TRACE,
+    OVERWROTE,
+    clear_transforms,
+    fake_mode,
+    frame_hook,
     in_forward_mode,
-    is_transformed,
+    is_fake,
     is_wrapped,
-    rewinder,
-    state,
+    is_zero,
+    set_grad,
     transforming,
+    unseen,
+    unwrap,
+    vmap,
 )
 from anydiff_torch._namespace import namespace_for
 from anydiff_torch._runner import TorchRunner
 from anydiff_torch._watch import Watch
 
 _NO_SCOPE = Framework().scope(False)
-_frame_hook = torch._C._dynamo.eval_frame.get_eval_frame_callback
 _CPU = torch.device("cpu")
-_unseen = torch._C.DisableTorchFunction
-_NO_TRACE = (
-    "Can't call numpy() on Tensor that requires grad",
-    "Cannot access data pointer",
-    "requires_grad=True to a scalar",
-)
 
 
 class TorchFramework(Framework):
@@ -80,14 +81,14 @@ class TorchFramework(Framework):
                 "A sparse tensor cannot leave torch.",
                 "Use the backend Torch(), convert it with `.to_dense()`, or let `<f>` close over it.",
             )
-        with _unseen():
+        with unseen():
             for watch in state.watches:
                 watch.see(a)
-            if not transforming() and a.is_cpu and not is_wrapped(a) and not a._is_zerotensor():
+            if not transforming() and a.is_cpu and not is_wrapped(a) and not is_zero(a):
                 return a.numpy(force=True)
             with self.isolate(False):
                 value = _unwrapped(a).detach().resolve_conj().resolve_neg()
-                if value._is_zerotensor():  # Forward mode makes these, which have no memory.
+                if is_zero(value):  # Forward mode makes these, which have no memory.
                     value = torch.zeros(value.shape, dtype=value.dtype, device=value.device)
                 return value.numpy() if value.is_cpu else value.contiguous()
 
@@ -135,17 +136,17 @@ class TorchFramework(Framework):
         return is_transformed(a) or depends_on_inputs(a)
 
     def concrete(self, a: Array) -> Array | None:
-        with _unseen():
+        with unseen():
             for watch in state.watches:
                 watch.see(a)
-            if type(a) is not torch.Tensor and torch._subclasses.fake_tensor.is_fake(a):
+            if type(a) is not torch.Tensor and is_fake(a):
                 return None
             if not is_wrapped(a):
                 if not transforming():
                     return a.detach()
                 with self.isolate(False):
                     return a.detach()
-            with temporarily_clear_interpreter_stack():
+            with clear_transforms():
                 value = _unwrapped(a)
                 return value.detach() if value.shape == a.shape else None
 
@@ -161,10 +162,10 @@ class TorchFramework(Framework):
         return _primitive.bind(rule, xs)
 
     def map(self, f: Flat, batch: Arrays) -> Arrays:
-        return _transforms.vmap(f, batch)
+        return vmap(f, batch)
 
     def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
-        with torch._subclasses.fake_tensor.FakeTensorMode(allow_non_fake_inputs=True):
+        with fake_mode(allow_non_fake_inputs=True):
             f([torch.empty(spec.shape, dtype=getattr(torch, spec.dtype)) for spec in specs])
 
     def watch(self) -> Callable[[Arrays], AbstractContextManager[list[Array]]] | None:
@@ -183,7 +184,7 @@ class TorchFramework(Framework):
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
-        return temporarily_clear_interpreter_stack() if transforming() else _NO_SCOPE
+        return clear_transforms() if transforming() else _NO_SCOPE
 
     def runner(self, check_cuts: bool) -> Runner:
         return TorchRunner(check_cuts)
@@ -192,22 +193,22 @@ class TorchFramework(Framework):
         return rewinder()
 
     def shield(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        if not torch.compiler.is_dynamo_compiling() and not _frame_hook():
+        if not torch.compiler.is_dynamo_compiling() and not frame_hook():
             return f
         from anydiff_torch._shield import shielded
 
         return lambda *args: shielded(f, *args)
 
     def blames_trace(self, error: Exception) -> bool:
-        return any(text in str(error) for text in _NO_TRACE)
+        return any(text in str(error) for text in NO_TRACE)
 
     def overwrote(self, error: Exception) -> bool:
-        return "modified by an inplace operation" in str(error)
+        return OVERWROTE in str(error)
 
     def remedy(self, error: Exception) -> Callable[[], AbstractContextManager[Any]] | None:
         if self.overwrote(error):
             return _saving_copies
-        return SpeltOut if "_scaled_dot_product" in str(error) else None
+        return SpeltOut if FUSED_ATTENTION in str(error) else None
 
     def lacks_mode(self, error: Exception) -> bool:
         return _transforms.lacks_mode(error)
@@ -217,10 +218,10 @@ class _NoGrad:
     """`torch.no_grad()` where grad mode is on, at a fraction of its cost."""
 
     def __enter__(self) -> None:
-        torch._C._set_grad_enabled(False)
+        set_grad(False)
 
     def __exit__(self, *exception: object) -> None:
-        torch._C._set_grad_enabled(True)
+        set_grad(True)
 
 
 def _saving_copies() -> AbstractContextManager[Any]:
@@ -233,7 +234,7 @@ def _saving_copies() -> AbstractContextManager[Any]:
 
 def _unwrapped(a: Array) -> Array:
     while is_wrapped(a):
-        a = torch._C._functorch.get_unwrapped(a)
+        a = unwrap(a)
     return a
 
 

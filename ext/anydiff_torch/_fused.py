@@ -15,9 +15,11 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from anydiff_torch._internals import FUSED_NODES, plain_attention
+
 
 def is_fused(node: type) -> bool:
-    return any(name in node.__name__ for name in ("BatchNorm", "LayerNorm", "FusedRmsNorm"))
+    return any(name in node.__name__ for name in FUSED_NODES)
 
 
 def _normalised(x: Any, axes: list[int], eps: float) -> Any:
@@ -70,9 +72,7 @@ def _attention(
 ) -> Any:
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
-    return torch.ops.aten._scaled_dot_product_attention_math(
-        query, key, value, attn_mask, dropout_p, is_causal, **options
-    )[0]
+    return plain_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)[0]
 
 
 def _multi_head_attention(*args: Any, need_weights: bool = True, **options: Any) -> Any:

@@ -7,12 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch._C import _functorch
 from torch.autograd import forward_ad
 
-transforming = torch._C._are_functorch_transforms_active
-_is_dead: Any = _functorch.is_dead_tensor_wrapper  # type: ignore[attr-defined]
-is_wrapped = _functorch.is_functorch_wrapped_tensor
+from anydiff_torch._internals import forward_level, is_dead, is_wrapped, transforming
 
 
 class _State(threading.local):
@@ -28,15 +25,11 @@ class _State(threading.local):
 state = _State()
 
 
-def in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
-
-
 def is_transformed(a: Any) -> bool:
     """Whether `a` belongs to a running `torch.func` transformation or has a forward-mode tangent."""
-    if is_wrapped(a) and transforming() and not _is_dead(a):
+    if is_wrapped(a) and transforming() and not is_dead(a):
         return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(a).tangent is not None
+    return forward_level() >= 0 and forward_ad.unpack_dual(a).tangent is not None
 
 
 def rewinder() -> Callable[[], None]:
@@ -77,9 +70,6 @@ def nodes(tensors: Iterable[Any], starts: Iterable[Any] = ()) -> Iterator[Any]:
                 stack.append(parent)
 
 
-_LEAF = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
-
-
 def has_other_leaves(ys: Iterable[Any], leaves: Iterable[Any]) -> bool:
     """Whether `ys` depend on a tensor that requires grad, besides `leaves`. It is on the path of every call."""
     own = set(map(id, leaves))
@@ -96,7 +86,7 @@ def has_other_leaves(ys: Iterable[Any], leaves: Iterable[Any]) -> bool:
                 if parent not in seen:
                     seen.add(parent)
                     stack.append(parent)
-        elif type(node) is _LEAF and id(node.variable) not in own:
+        elif (leaf := getattr(node, "variable", None)) is not None and id(leaf) not in own:
             return True
     return False
 

@@ -12,18 +12,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Arrays, Invoke
+from anydiff_torch._internals import NEEDS_MIXING
 from anydiff_torch._operands import Operands, is_inexact
 
-_NUMPY_FAULTS = ("numpy.", "numpy()", "numpy array", "NumPy array", "doesn't have storage", "__array_wrap__")
-_DTYPE_FAULTS = (
-    "same dtype",
-    "scalar type",
-    "dtype mismatch",
-    "dtypes match",
-    "to have dtype",
-    "Expected dtype",
-)
-_INDEX_FAULTS = ("step must be greater than zero",)
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
 _COMPARISONS = "lt le gt ge eq ne"
 _TO_FLOAT = frozenset(
@@ -36,7 +27,7 @@ FLOOR_DIVISIONS = ("__floordiv__", "__rfloordiv__", "floor_divide")
 
 def needs_mixing(error: Exception) -> bool:
     """Whether `error` may be torch's refusal of a NumPy operand, of two precisions, or of `x[::-1]`."""
-    return any(fault in str(error) for fault in _NUMPY_FAULTS + _DTYPE_FAULTS + _INDEX_FAULTS)
+    return any(fault in str(error) for fault in NEEDS_MIXING)
 
 
 def widened(func: Any, args: tuple[Any, ...], out: Tensor, dtype: torch.dtype) -> Tensor | None:
@@ -54,7 +45,7 @@ def widened(func: Any, args: tuple[Any, ...], out: Tensor, dtype: torch.dtype) -
 class _Mixed(Tensor):
     """A tensor's class during a mixed run. A mode alone never sees an operator with a NumPy operand."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch.nn.Parameter.__torch_function__  # Like a parameter, it overrides no function.
     __array_ufunc__ = None  # NumPy then leaves `array * tensor` to the reflected operator.
     __hash__ = Tensor.__hash__
 

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 
+from anydiff_torch._internals import own_parameters
+
 
 def _named(module: torch.nn.Module) -> dict[str, Any]:
     """`named_parameters`, which cannot take another framework's arrays. A tied one has its first name only."""
     found: dict[int, tuple[str, Any]] = {}
     for prefix, part in module.named_modules():
-        for name, p in part._parameters.items():
+        for name, p in own_parameters(part).items():
             if p is not None:
                 found.setdefault(id(p), (f"{prefix}.{name}" if prefix else name, p))
     return dict(found.values())

@@ -8,7 +8,15 @@ import torch
 
 from anydiff.extend import Array, Arrays, Rule, Spec, errors, received
 from anydiff_torch._framework import TORCH
-from anydiff_torch._graph import in_forward_mode, is_wrapped, state, transforming
+from anydiff_torch._graph import state
+from anydiff_torch._internals import (
+    bare_apply,
+    in_forward_mode,
+    is_legacy_batch,
+    is_wrapped,
+    transforming,
+    will_execute,
+)
 
 
 def _zeros(spec: Spec, device: torch.device) -> Array:
@@ -34,13 +42,13 @@ def _save(ctx: Any, rule: Rule, xs: Arrays, ys: Arrays) -> None:
 def _is_needed(node: Any) -> bool:
     """Whether the backward pass that is running goes on to `node`."""
     try:
-        return node is not None and torch._C._will_engine_execute_node(node)
+        return node is not None and will_execute(node)
     except RuntimeError:
         return True  # It is a leaf whose gradient `autograd.grad` was asked for.
 
 
 def _backward(ctx: Any, *dys: Array) -> tuple[Array, ...]:
-    if any(dy is not None and torch._C._functorch.is_legacy_batchedtensor(dy) for dy in dys):
+    if any(dy is not None and is_legacy_batch(dy) for dy in dys):
         raise errors.UntraceableError(
             "A wrapped function cannot take the batches of `vectorize=True` or `is_grads_batched=True`.",
             "Use `torch.func.jacrev` or `anydiff.jacobian`, which batch the passes too.",
@@ -97,13 +105,12 @@ class AnydiffRuleInFunc(torch.autograd.Function):
         return tuple(ys), (0,) * len(ys)
 
 
-_apply: Any = super(torch.autograd.Function, AnydiffRule).apply
+_apply = bare_apply(AnydiffRule)
 
 
 def bind(rule: Rule, xs: Arrays) -> Arrays:
     active = tuple([i for i, x in enumerate(xs) if x.requires_grad and not rule.is_linear])
     function: Any = AnydiffRuleInFunc if transforming() else AnydiffRule
-    # `Function.apply` adds only what `torch.func` needs to the method of its base class.
     plain = function is AnydiffRule and not any(map(is_wrapped, xs))
     ys: Arrays = (_apply if plain else function.apply)(rule, active, *xs)
     return ys

@@ -11,6 +11,7 @@ from torch import Tensor
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
 from anydiff_torch._cuts import DETACHED, NeedsMixing, is_traced, read, settle, watched
 from anydiff_torch._graph import rewinder, state
+from anydiff_torch._internals import WROTE_TO_LEAF, version
 from anydiff_torch._mixing import mixed, needs_mixing
 
 _SMALL = 4096
@@ -53,16 +54,16 @@ class TorchRunner:
                 lent.append(c)
             else:
                 given[i] = _copy(c)
-        versions = [t._version for t in lent]
+        versions = list(map(version, lent))
         try:
             result = invoke(xs, given)
         except RuntimeError as error:
             # torch refuses to write to a leaf, so nothing is lost yet.
-            if "leaf Variable" not in str(error) or versions != [t._version for t in lent]:
+            if WROTE_TO_LEAF not in str(error) or versions != list(map(version, lent)):
                 raise
             self._writes = True
             return invoke(_copied(xs), _copied(constants))
-        if versions != [t._version for t in lent]:
+        if versions != list(map(version, lent)):
             self._writes = True
             raise errors.UnsupportedInputError(
                 "`<f>` wrote into an array that it was given, which it did not do when it was prepared. "
@@ -107,7 +108,7 @@ def _copied(arrays: Arrays) -> Arrays:
 def _differs(copy: Array, original: Array) -> bool:
     if not isinstance(copy, Tensor):
         return False
-    if copy.is_inference() or copy._version:
+    if copy.is_inference() or version(copy):
         return True
     try:  # A write through `.data` or `.numpy()` leaves the version as it was.
         return not torch.equal(copy, original)

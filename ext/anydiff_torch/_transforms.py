@@ -10,34 +10,30 @@ import threading
 from typing import Any
 
 import torch
-from torch._C import _functorch
-from torch._functorch.predispatch import lazy_load_decompositions
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
 from anydiff_torch import _foreign, _fused
-from anydiff_torch._graph import has_other_leaves, in_forward_mode, is_wrapped, nodes, state, transforming
+from anydiff_torch._graph import has_other_leaves, nodes, state
+from anydiff_torch._internals import (
+    NO_MODE,
+    can_clear_transforms,
+    clear_transforms,
+    in_forward_mode,
+    is_wrapped,
+    run_backward,
+    set_grad,
+    transforming,
+    vmap,
+)
 
-_run_backward = torch.autograd.Variable._execution_engine.run_backward
-_set_grad = torch._C._set_grad_enabled
 _forward_lock = threading.RLock()
 _FEW_PASSES = 4
 """Up to this many, a loop is quicker than `vmap`."""
 
-_NO_MODE = (
-    "You must implement the jvp function",
-    "You must implement either the backward or vjp",
-    "Trying to use forward AD with",
-    "the derivative for",
-    "derivative for aten::",
-    "must override the setup_context",
-    "does not have vmap support",
-)
-
 
 def lacks_mode(error: Exception) -> bool:
-    return type(error) in (RuntimeError, NotImplementedError) and any(text in str(error) for text in _NO_MODE)
+    return type(error) in (RuntimeError, NotImplementedError) and any(text in str(error) for text in NO_MODE)
 
 
 class _Tape:
@@ -55,11 +51,11 @@ class _Tape:
             return
         enabled = torch.is_grad_enabled()
         own = [x.view_as(x) if enabled and x.requires_grad else _leaf(x) for x in xs]
-        _set_grad(True)
+        set_grad(True)
         try:
             ys = self._record(f, own)
         finally:
-            _set_grad(enabled)
+            set_grad(enabled)
         if keep is None:
             keep = enabled and (any(x.requires_grad for x in xs) or has_other_leaves(ys, own))
         self.keep = keep
@@ -89,9 +85,9 @@ class _Tape:
         dxs: Arrays
         if self._is_first and create and state.inputs and not transforming():
             with _foreign.checking_backward(nodes(ys, self._xs)):
-                dxs = _run_backward(*options)
+                dxs = run_backward(*options)
         else:
-            dxs = _run_backward(*options)
+            dxs = run_backward(*options)
         return dxs
 
     def pull_once(self, dys: Arrays) -> Arrays:
@@ -102,7 +98,7 @@ class _Tape:
         if transposed is None:
             if is_wrapped(self._xs[0]):
                 return self._transpose().pull(dxs)
-            with temporarily_clear_interpreter_stack():  # It must outlive a `vmap` over `dxs`.
+            with clear_transforms():  # It must outlive a `vmap` over `dxs`.
                 transposed = self._transposed = self._transpose()
         return transposed.pull(dxs)
 
@@ -174,20 +170,8 @@ def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
         return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]
 
 
-def vmap(f: Flat, batch: Arrays) -> Arrays:
-    """`torch.func.vmap` on flat lists, in which `None` is allowed."""
-    size = next(a for a in batch if a is not None).shape[0]
-    lazy_load_decompositions()
-    level = _functorch._vmap_increment_nesting(size, "same")
-    try:
-        results = f([None if a is None else _functorch._add_batch_dim(a, 0, level) for a in batch])
-        return [None if a is None else _functorch._remove_batch_dim(a, level, size, 0) for a in results]
-    finally:
-        _functorch._vmap_decrement_nesting()
-
-
 def try_map(f: Flat, batch: Arrays) -> Arrays | None:
-    if next(a for a in batch if a is not None).shape[0] <= _FEW_PASSES:
+    if next(a for a in batch if a is not None).shape[0] <= _FEW_PASSES or not can_clear_transforms:
         return None
     try:
         return vmap(f, batch)

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Arrays
 from anydiff_torch._graph import is_transformed, state, tensors_in
+from anydiff_torch._internals import is_older, next_node_number, pop_mode, push_mode, unseen
 
 _HARMLESS = frozenset(
     (
@@ -33,15 +34,15 @@ class Watch(TorchFunctionMode):
         self._made = set(map(id, own))
         self._suspects: dict[int, weakref.ref[torch.Tensor]] = {}
         self._found: list[torch.Tensor] = []
-        self._start = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
+        self._start = next_node_number()
 
     def __enter__(self) -> list[torch.Tensor]:
         state.watches += (self,)
-        torch._C._push_on_torch_function_stack(self)
+        push_mode(self)
         return self._found
 
     def __exit__(self, *exception: object) -> None:
-        torch._C._pop_torch_function_stack()
+        pop_mode(self)
         state.watches = state.watches[:-1]
         # One that has died was made within, in a way that no mode sees.
         self._found += [t for suspect in self._suspects.values() if (t := suspect()) is not None]
@@ -56,7 +57,7 @@ class Watch(TorchFunctionMode):
             "imag",
         )
         if not getter and name not in _HARMLESS:
-            with torch._C.DisableTorchFunction():
+            with unseen():
                 for t in tensors_in((args, list(kwargs.values())) if kwargs else args):
                     self.see(t)
         result = func(*args, **(kwargs or {}))
@@ -70,5 +71,5 @@ class Watch(TorchFunctionMode):
 
     def _is_from_outside(self, t: torch.Tensor) -> bool:
         if t.requires_grad:
-            return t.grad_fn is None or t.grad_fn._sequence_nr() < self._start
+            return t.grad_fn is None or is_older(t.grad_fn, self._start)
         return is_transformed(t)
