@@ -11,15 +11,21 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import JVPNode, VJPNode, backward_pass, primitive_vjps, vspace
-from autograd.numpy import numpy_wrapper
-from autograd.tracer import getval, isbox, new_box, notrace_primitives
+from autograd.extend import JVPNode, VJPNode, vspace
 
 from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
 from anydiff_autograd import _snapshots
+from anydiff_autograd._internals import (
+    CASTS,
+    backward_pass,
+    getval,
+    isbox,
+    new_box,
+    primitive_vjps,
+    skip_like,
+)
 
-_CASTS = (anp.astype, numpy_wrapper._astype)
 _TOP = sys.float_info.max
 _BOTH: dict[Any, Any] = {anp.astype: xp.astype, anp.cumprod: xp.cumprod, anp.prod: xp.prod, anp.take: xp.take}
 _FORWARD: dict[Any, Any] = {**_BOTH, anp.max: xp.max, anp.min: xp.min}
@@ -30,7 +36,7 @@ _REVERSE: dict[Any, Any] = {
     anp.trace: xp.trace,
     anp.transpose: xp.transpose,
 }
-_CORRECTED = frozenset((*_CASTS, *_REVERSE))
+_CORRECTED = frozenset((*CASTS, *_REVERSE))
 
 
 def _retraced(same: Callable[..., Array], root: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -49,7 +55,7 @@ class ForwardNode(JVPNode):  # type: ignore[misc]
     __slots__ = ()
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
-        if fun in _CASTS and _is_step(value):
+        if fun in CASTS and _is_step(value):
             self.initialize_root(np.zeros(np.shape(getval(value))))
         elif fun in _FORWARD and (
             node := _retraced(_FORWARD[fun], JVPNode.new_root(parents[0].g), args, kwargs)
@@ -70,7 +76,7 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
         if fun not in _CORRECTED and (make := primitive_vjps.get(fun)):
             # All that `VJPNode` does, less a call for each node.
             node.vjp = make(argnums, value, args, kwargs)
-        elif fun in _CASTS and _is_step(value):
+        elif fun in CASTS and _is_step(value):
             node.vjp = lambda g: (vspace(args[0]).zeros(),)
         elif fun in _REVERSE and (end := _retraced(_REVERSE[fun], VJPNode.new_root(), args, kwargs)):
             node.vjp = lambda g: (backward_pass(g, end),)
@@ -78,5 +84,5 @@ class ReverseNode(VJPNode):  # type: ignore[misc]
             VJPNode.__init__(self, value, fun, args, kwargs, argnums, parents)
 
 
-notrace_primitives[ForwardNode] = notrace_primitives[JVPNode]
-notrace_primitives[ReverseNode] = notrace_primitives[VJPNode]
+skip_like(ForwardNode, JVPNode)
+skip_like(ReverseNode, VJPNode)

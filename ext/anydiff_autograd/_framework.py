@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from autograd.builtins import DictBox, SequenceBox
-from autograd.numpy.numpy_boxes import ArrayBox
-from autograd.tracer import getval
 
 from anydiff.extend import Array, Arrays, Backend, Framework, Rule, Runner, Spec
-from anydiff_autograd import _transforms
+from anydiff_autograd import _boxes, _transforms
 from anydiff_autograd._backend import Autograd
+from anydiff_autograd._internals import NO_MODE, ArrayBox, DictBox, SequenceBox, getval
 from anydiff_autograd._namespace import namespace
 from anydiff_autograd._runner import make_runner
 
@@ -29,6 +27,7 @@ class AutogradFramework(Framework):
         return issubclass(cls, ArrayBox)
 
     def namespace(self, like: Array) -> Any:
+        _boxes.join(like)
         return namespace
 
     def special(self) -> Any:
@@ -76,13 +75,15 @@ class AutogradFramework(Framework):
     def primitive(self, rule: Rule, xs: Arrays) -> Arrays:
         from anydiff_autograd._primitive import bind
 
+        for x in xs:
+            _boxes.join(x)
         return bind(rule, xs)
 
     def runner(self, check_cuts: bool) -> Runner:
         return make_runner()
 
     def lacks_mode(self, error: Exception) -> bool:
-        return type(error) is NotImplementedError and str(error).startswith(("JVP of", "VJP of"))
+        return type(error) is NotImplementedError and str(error).startswith(NO_MODE)
 
 
 AUTOGRAD = AutogradFramework()

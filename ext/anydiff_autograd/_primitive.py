@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from autograd.core import VSpace, defjvp_argnums, defvjp_argnums, vspace
-from autograd.tracer import Box, new_box
+from autograd.extend import Box, VSpace, defjvp_argnums, defvjp_argnums, vspace
 
 from anydiff.extend import Array, Arrays, Rule, received
 from anydiff_autograd._framework import AUTOGRAD
+from anydiff_autograd._internals import new_box
 from anydiff_autograd._transforms import conjugate, fitted
 
 

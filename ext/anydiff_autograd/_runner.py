@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from autograd.tracer import isbox
 
-import anydiff_autograd._boxes  # noqa: F401  (It guards the boxes against plain NumPy.)
 from anydiff.extend import Array, Arrays, Framework, Invoke, Runner, errors
+from anydiff_autograd._internals import isbox
 from anydiff_autograd._snapshots import with_snapshots
 
 

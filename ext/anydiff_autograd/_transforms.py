@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import add_outgrads
-from autograd.tracer import Box, Node, new_box, notrace_primitives, trace_stack
-from autograd.util import toposort
+from autograd.extend import Box
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
 from anydiff_autograd import _snapshots
 from anydiff_autograd._corrections import ForwardNode, ReverseNode
+from anydiff_autograd._internals import add_outgrads, new_box, skip_like, top_level, toposort
 
 _traces = itertools.count(1)
 
@@ -24,7 +23,7 @@ def _trace(f: Flat, xs: Arrays, roots: list[Any]) -> tuple[Arrays, list[Any]]:
     autograd numbers its traces by a global stack, which threads and exceptions corrupt. These are numbered
     between its own: above every trace that is running, and below the next one.
     """
-    level = trace_stack.top + next(_traces) * 2.0**-36
+    level = top_level() + next(_traces) * 2.0**-36
     ys, nodes = [], []
     for y in f([new_box(x, level, root) for x, root in zip(xs, roots, strict=True)]):
         ours = isinstance(y, Box) and y._trace == level
@@ -84,7 +83,7 @@ def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
     return ys, lambda dys: _backward(roots, nodes, dys)
 
 
-class _Recorded(Node):  # type: ignore[misc]
+class _Recorded:
     """An operation with its arguments, so that one run serves either mode."""
 
     __slots__ = ("_call", "_vjp", "parents")
@@ -95,20 +94,17 @@ class _Recorded(Node):  # type: ignore[misc]
         self._call, self.parents = (value, fun, args, kwargs, argnums), parents
         self._vjp: Any = None
 
-    def initialize_root(self) -> None:
-        self.parents = ()
-
     def vjp(self, seed: Any) -> Any:
         if self._vjp is None:
             self._vjp = ReverseNode(*self._call, self.parents).vjp
         return self._vjp(seed)
 
 
-notrace_primitives[_Recorded] = notrace_primitives[ReverseNode]
+skip_like(_Recorded, ReverseNode)
 
 
 def linearize(f: Flat, xs: Arrays) -> Linearization:
-    roots = [_Recorded.new_root() for _ in xs]
+    roots = [_Recorded(None, None, (), {}, (), ()) for _ in xs]
     ys, nodes = _trace(f, xs, roots)
     order: list[Any] = []
     make: Any = ForwardNode
