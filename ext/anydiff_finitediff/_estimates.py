@@ -8,21 +8,16 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import dataclasses
-import sys
-import warnings
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from anydiff import AccuracyWarning as AccuracyWarning
+from anydiff import extend
 from anydiff.extend import Array
 
 T = TypeVar("T")
-
-
-class AccuracyWarning(UserWarning):
-    """The error estimate of a finite difference is poor."""
 
 
 class Estimates(NamedTuple):
@@ -100,8 +95,4 @@ def warn(message: str) -> None:
     if (record := _record.get()) is not None:
         record.warnings.append(AccuracyWarning(message))
         return
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0].partition("_")[0] == "anydiff":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, AccuracyWarning, stacklevel=level)
+    extend.warn(AccuracyWarning(message))

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from anydiff import _moved  # noqa: F401
 from anydiff._calls.operators import (
     derivative,
     gradient,
@@ -23,13 +24,15 @@ from anydiff._calls.operators import (
 )
 from anydiff._composite.second_order import SecondOrder
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.registry import available_backends, backend
+from anydiff._protocol.registry import BackendSpec, available_backends, backend
 from anydiff._values.public import namespace, ravel, stop_gradient
 from anydiff.errors import (
+    AccuracyWarning,
     BackendConfigError,
     BackendUnavailableError,
     DifferentiationError,
     ImplicitSolveError,
+    PerformanceWarning,
     PreparationMismatchError,
     TangentMismatchError,
     TooLargeError,
@@ -83,10 +86,12 @@ _LAZY = {
 }
 
 __all__ = [
+    "AccuracyWarning",
     "Auto",
     "Autograd",
     "Backend",
     "BackendConfigError",
+    "BackendSpec",
     "BackendUnavailableError",
     "ComplexStep",
     "DifferentiateWith",
@@ -94,6 +99,7 @@ __all__ = [
     "FiniteDiff",
     "ImplicitSolveError",
     "Jax",
+    "PerformanceWarning",
     "PreparationMismatchError",
     "Prepared",
     "SecondOrder",

@@ -1,18 +1,17 @@
-"""The structured errors: each gives the cause, the facts of the call, and the next step."""
+"""The structured errors and warnings: each gives the cause, the facts of the call, and the next step."""
 
 from __future__ import annotations
 
 import pickle
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from anydiff._protocol.backend import Backend
+from typing import Any
 
 __all__ = [
+    "AccuracyWarning",
     "BackendConfigError",
     "BackendUnavailableError",
     "DifferentiationError",
     "ImplicitSolveError",
+    "PerformanceWarning",
     "PreparationMismatchError",
     "TangentMismatchError",
     "TooLargeError",
@@ -39,7 +38,7 @@ class DifferentiationError(Exception):
         advice: str = "",
         *,
         function: str | None = None,
-        backend: Backend | None = None,
+        backend: Any = None,
         input_type: str | None = None,
         output_type: str | None = None,
         path: tuple[Any, ...] | None = None,
@@ -115,3 +114,11 @@ class TooLargeError(DifferentiationError, ValueError):
 
 class ImplicitSolveError(DifferentiationError, ValueError):
     """The point that an `implicit` solver returned is no root, or the system is singular there."""
+
+
+class AccuracyWarning(UserWarning):
+    """A derivative may be wrong: it disagrees with plain runs, is not finite, or has a poor error estimate."""
+
+
+class PerformanceWarning(UserWarning):
+    """A prepared function runs uncompiled, and so more slowly than it could."""

@@ -1,12 +1,15 @@
 """All that a backend's package may import from anydiff, besides the public names."""
 
 from anydiff import errors
-from anydiff._protocol.backend import Backend, Linearization, Mode
-from anydiff._protocol.framework import Array, Arrays, Flat, Framework, Invoke, Runner, Spec
+from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
+from anydiff._protocol.backend import Backend, Coordinates, Linearization, Mode
+from anydiff._protocol.execution import Invoke, Runner
+from anydiff._protocol.framework import Framework
 from anydiff._protocol.internals import Internals
+from anydiff._protocol.rule import Rule
 from anydiff._running.cuts import Escapes
-from anydiff._values.coordinates import Coordinates
-from anydiff._wrappers.rule import Rule, received
+from anydiff._values.frames import warn
+from anydiff._wrappers.rule import received
 
 __all__ = [
     "Array",
@@ -25,4 +28,5 @@ __all__ = [
     "Spec",
     "errors",
     "received",
+    "warn",
 ]

@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from anydiff._calls.operators import request_for, serve
-from anydiff._calls.signatures import Plans
+from anydiff._calls.prepare import Prepared, operation_of
 from anydiff._kernels.usage import Usage, reporting_to
 from anydiff._protocol.backend import Backend
+from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec
 from anydiff._values.describe import name_of
 
@@ -24,6 +24,8 @@ class Explanation:
         compiled: Whether `prepare` compiles this call.
         passes: How many pushforwards or pullbacks the outermost derivative took.
         rules: For each wrapped function that was called, how many times its derivative was taken.
+        route: `"numpy"` if `f` went through the NumPy front end, `"native"` if it got the backend's own arrays,
+            and `"plain"` if it was only evaluated.
     """
 
     backend: Backend
@@ -33,6 +35,8 @@ class Explanation:
     rules: dict[str, int]
     _title: str = dataclasses.field(default="", repr=False)
     _notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    route: str = "native"
+    _why: str = dataclasses.field(default="", repr=False)
 
     def __str__(self) -> str:
         uses = [
@@ -41,6 +45,7 @@ class Explanation:
         ]
         facts = {
             "backend": self.backend,
+            "route": f"{self.route}, because {self._why}",
             "mode": self.mode,
             "passes": self.passes,
             "compiled": "yes, when prepared" if self.compiled else "no",
@@ -49,6 +54,7 @@ class Explanation:
         return "\n".join([self._title, *(f"  {k + ':':<9} {v}" for k, v in facts.items()), *self._notes])
 
 
+@public
 def explain(
     op: Callable[..., Any],
     f: Callable[..., Any],
@@ -66,22 +72,19 @@ def explain(
     >>> ad.explain(ad.gradient, lambda t: g(t) ** 2, ad.Autograd(), 0.5).rules
     {'erf': 1}
     """
-    request, usage = request_for(op, f, backend, has_aux), Usage()
+    operation, usage = operation_of(op, f, backend, has_aux), Usage()
     with reporting_to(usage):
-        serve(request, x, args, kwargs)
-    used = usage.backend or request.backend
-    modes = [usage.sweeps[depth][0] for depth in range(request.operator.order) if depth in usage.sweeps]
-    compiled = False
-    if used.compiles() != "never":
-        prepared = dataclasses.replace(request, backend=used, prepared=True, quiet=True)
-        executor = used._delegate(prepared) or Plans(prepared)
-        try:
-            executor(x, args, kwargs)
-        except Exception as error:
-            raise prepared.explain_failure(error) from error.__cause__
-        compiled = getattr(executor, "compiled", False)
-        if obstacle := getattr(executor, "obstacle", None):
-            usage.notes.append(f"It is not compiled because {obstacle}.")
-    title, passes = f"{request.operator.name} of {name_of(f)}", usage.sweeps.get(0, ("", 0))[1]
-    mode = "-over-".join(modes) or used.first_order().modes()[0]
-    return Explanation(used, mode, compiled, passes, usage.rules, title, tuple(usage.notes))
+        Prepared(operation, kwargs)(x, *args)
+    report = operation.report
+    modes = [usage.sweeps[depth][0] for depth in range(operation.operator.order) if depth in usage.sweeps]
+    mode = "-over-".join(modes) or report.backend.first_order().modes()[0]
+    if report.backend.compiles() != "never":
+        prepared = operation.like(backend=report.backend, prepared=True, quiet=True)
+        Prepared(prepared, kwargs)(x, *args)
+        report = report._replace(compiled=prepared.report.compiled, obstacle=prepared.report.obstacle)
+    if report.obstacle:
+        usage.notes.append(f"It is not compiled because {report.obstacle}.")
+    title, passes = f"{operation.operator.name} of {name_of(f)}", usage.sweeps.get(0, ("", 0))[1]
+    route = "numpy" if report.route == "mixed" else report.route
+    facts = report.backend, mode, report.compiled, passes, usage.rules
+    return Explanation(*facts, title, tuple(usage.notes), route, report.why)

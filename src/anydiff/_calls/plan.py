@@ -1,73 +1,73 @@
-"""One call of an operator: arrays go to the backend's framework, through a kernel, and back placement."""
+"""One call of an operator: arrays go to the backend's framework, through a kernel, and back to where `x` is."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from operator import is_not
 from typing import Any
 
-from anydiff._calls.computation import Computation
-from anydiff._calls.request import Request
-from anydiff._kernels.plain_check import takes_another_path
-from anydiff._protocol.framework import NO_SCOPE, NUMPY, Array, Arrays, Framework
+from anydiff._calls import results
+from anydiff._calls.operator import Operator
+from anydiff._calls.results import Result
+from anydiff._protocol.arrays import Arrays, Flat
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.execution import NO_SCOPE
+from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._protocol.registry import framework_for, shielded
+from anydiff._protocol.retries import retrying
 from anydiff._running import blame
-from anydiff._running.route import Evaluated, Traced, runnable
+from anydiff._running.evaluated import Evaluated
+from anydiff._running.flat import FlatFunction
+from anydiff._running.route import NeedsPrecisionOfX, Traced, routed
 from anydiff._values.arguments import Arguments
-from anydiff._values.arrays import (
-    convert,
-    device_beside,
-    framework_of,
-    hand_over,
-    is_abstract,
-    is_on_host,
-    owner,
-)
-from anydiff._values.coordinates import Coordinates
+from anydiff._values.arrays import convert, device_beside, framework_of, is_abstract, owner
+from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.placement import host_of, place, placement_of
 from anydiff._wrappers import shapes
-from anydiff.errors import UntraceableError
+from anydiff._wrappers.differentiate_with import Guest
 
 
 class Plan:
-    """All that is settled about calls with one signature."""
+    """All that is settled about the calls with one signature. `bind` gives the function that serves them."""
+
+    compiled = False
 
     def __init__(
         self,
-        request: Request,
+        operator: Operator,
+        f: Callable[..., Any],
+        backend: Backend,
+        has_aux: bool,
         arguments: Arguments,
         arrays: Arrays,
-        function: Traced | Evaluated | None = None,
+        holds_numpy: bool,
     ) -> None:
-        self.request = request
+        self.operator, self.backend, self.has_aux, self.holds_numpy = operator, backend, has_aux, holds_numpy
         self.placement = placement = placement_of(arrays[: arguments.x.active])
-        bound = request.backend.bind(Coordinates(arguments.x))
+        bound = backend.bind(TreeCoordinates(arguments.x))
         inner = bound.first_order()
-        self._backend, outer = (
-            (bound, bound.second_order()[0]) if request.operator.order == 2 else (inner, inner)
-        )
+        self.bound, outer = (bound, bound.second_order()[0]) if operator.order == 2 else (inner, inner)
         self.target, self._runs_on = framework_for(outer), framework_for(inner)
-        is_new = function is None
-        if function is None or not inner.exact:
-            function = runnable(request.f, inner, placement.framework, placement.x64, placement.device)
-        self.function = function
-        self._x64, self._leaves = placement.x64, placement.framework is not self.target
-        self._compiled: Callable[..., Arrays] | None = None
-        self._builds: list[Callable[[Arrays], Any]] = []
-        """What makes the result from the compiled function's arrays, once that has been traced."""
-        self._compute = Computation(request, self._backend, function, placement)
-        self._moves = self._moves_for(arguments, arrays)
-        # These may be traced by a framework that the backend cannot nest in.
+        self.function = routed(f, inner, placement, holds_numpy)
+        self.leaves = placement.framework is not self.target
+        """Whether the results go to another framework than the one that computes them."""
+        self.x64 = placement.x64
+        if isinstance(self.function, Traced) and holds_numpy and self.target.scope(True) is not NO_SCOPE:
+            # NumPy computes in float64 wherever an operand is.
+            self.x64, self.function.widened = True, not placement.x64
+        # NumPy code gets its constants as they are.
+        self._constants_on = NUMPY if holds_numpy else self._runs_on
+        placed, cast = place(arguments, arrays, placement, self._constants_on)
+        self.specs, self.casts = placed.x.specs, any(map(is_not, cast, arrays))
+        self.moves = self._moves_for(arguments, arrays)
         native = (None, NUMPY, self.target if outer.exact else None)
-        self._foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
-        self._casts = any(map(is_not, place(arguments, arrays, placement, self._runs_on)[1], arrays))
-        if (
-            is_new
-            and isinstance(function, Traced)
-            and takes_another_path(request.f, inner, request.has_aux, arguments, arrays, placement)
-        ):
-            function.use_front_end()
+        self.foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
+        """The arrays that may be traced by a framework that the backend cannot nest in."""
+        self._evaluate = operator.kernel(self.bound, placed.x)
+        self._replays = not outer.exact or "reverse" not in outer.modes()
+        self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
 
     def _moves_for(self, arguments: Arguments, arrays: Arrays) -> list[tuple[int, Framework]]:
         """Which arrays go to which framework. NumPy's integers in `x` stay as they are."""
@@ -75,117 +75,109 @@ class Plan:
         seeds = range(count, count + (arguments.seed.active if arguments.seed else 0))
         moves = []
         for index, a in enumerate(arrays):
-            wanted = self.target if index < active or index in seeds else self._runs_on
-            stays = owner(a) is NUMPY and (active <= index < count or wanted.traces_numpy)
-            if owner(a) not in (None, wanted) and not stays:
+            is_constant = index >= active and index not in seeds
+            wanted = self._runs_on if is_constant else self.target
+            stays = wanted.traces_numpy or (is_constant and (index < count or self.holds_numpy))
+            if owner(a) not in (None, wanted) and not (stays and owner(a) is NUMPY):
                 moves.append((index, wanted))
         return moves
 
-    @property
-    def compiled(self) -> bool:
-        return self._compiled is not None
+    def bind(self, arguments: Arguments) -> Flat:
+        """`arrays -> the operator's result`, with no step that this signature does not need."""
+        placed = arguments._replace(x=arguments.x._replace(specs=self.specs)) if self.casts else arguments
+        run = serve = self._serving(placed)
+        if self.moves or self.casts:
+            run = functools.partial(self._moved, run, arguments)
+        if self.foreign:
+            run = functools.partial(self._unless_hosted, run, arguments)
+        return run if run is serve and self.compiled else lambda arrays: shielded(run)(arrays)
 
-    def compile(self, arguments: Arguments, arrays: Arrays, found: shapes.Shapes) -> None:
-        """`found` is what wrapped functions returned at the point of preparation."""
-        arguments = place(arguments, arrays, self.placement, self._runs_on)[0]
-        compute, builds = self._compute, self._builds
+    def run_like(self, other: Plan) -> None:
+        """Take over what `other` has found out about running the function, and so skip the checks of a first run."""
+        if isinstance(self.function, Traced) and (other.holds_numpy, other.placement) == (self.holds_numpy, self.placement):
+            self.function, self.x64 = other.function, other.x64
 
-        # It must not refer to the plan: a cycle would keep the compiled code until a full collection.
-        def traced(*arrays: Array) -> Arrays:
-            with shapes.known(found):
-                build, results = compute(arguments, arrays)
-            builds[:] = [build]
-            return tuple(results)
+    def first_call(self, arguments: Arguments, arrays: Arrays) -> Any:
+        return retrying(lambda: self.bind(arguments)(arrays), self.narrow)
 
-        self._compiled, compute.may_learn = self._backend.first_order().jit(traced), False
-        if self.target.jit_takes_numpy:
-            foreign = [i for i, _ in self._moves if i in self._foreign]
-            self._moves = [(i, NUMPY if is_on_host(arrays[i]) else self.target) for i in foreign]
-            if all(to is NUMPY for _, to in self._moves) and not any(owner(a) is self.target for a in arrays):
-                self._compiled = self.target.for_numpy(self._compiled)
+    def narrow(self, error: Exception) -> bool:
+        """Give up float64 beside a narrower `x`, if that is what `error` asks for."""
+        if isinstance(error, NeedsPrecisionOfX):
+            self.x64 = self.placement.x64
+        return isinstance(error, NeedsPrecisionOfX)
 
-    def entry(self, arguments: Arguments) -> Callable[[Arrays], Any]:
-        """`run` for one arguments, with every step left out that its signature does not need."""
-        compiled, target, x64, scope = self._compiled, self.target, self._x64, self.target.scope
-        if compiled is None or self._moves or self._casts or self._foreign:
-            return lambda arrays: shielded(self.run)(arguments, arrays)
-        if self.placement.framework is NUMPY:
-            return target.fetching(compiled, x64, self._builds[0])
-        finish = self._finish if self._leaves or target.calls_back() else self._builds[0]
-
-        def direct(arrays: Arrays) -> Any:
-            if (settings := scope(x64)) is NO_SCOPE:
-                return finish(compiled(*arrays))
-            with settings:
-                return finish(compiled(*arrays))
-
-        return direct
-
-    def run(self, arguments: Arguments, arrays: Arrays) -> Any:
-        if self._foreign and (host := self.host(arrays)):
-            return _hosted(self.request, host, arguments, arrays)
-        if (settings := self.target.scope(self._x64, self._leaves)) is NO_SCOPE:
-            return self._run(arguments, arrays)
-        with settings:
-            return self._run(arguments, arrays)
+    # The steps of a call, from the outside in.
 
     def host(self, arrays: Arrays) -> Framework | None:
         """The framework that needs the result's derivative. A graph is no such need if the result leaves it."""
-        foreign = [arrays[i] for i in self._foreign]
-        return host_of(
-            [a for a in foreign if owner(a) is self.placement.framework or framework_of(a).is_live(a)]
-        )
+        foreign = [arrays[i] for i in self.foreign]
+        return host_of([a for a in foreign if owner(a) is self.placement.framework or framework_of(a).is_live(a)])
 
-    def _run(self, arguments: Arguments, arrays: Arrays) -> Any:
-        if self._casts:
-            arguments, arrays = place(arguments, arrays, self.placement, self._runs_on)
-        if self._moves:
-            arrays = list(arrays)
-            for index, target in self._moves:
-                arrays[index] = convert(arrays[index], target, device_beside(arrays[0], target))
-        if self._compiled:
-            return self._finish(self._compiled(*arrays))
-        try:
-            build, results = self._compute(arguments, arrays)
-        except UntraceableError as error:
-            if not shapes.would_mend(error) or any(map(is_abstract, arrays)):
-                raise
-            with shapes.recording(), self.target.eagerly():
-                build, results = self._compute(arguments, arrays)
-        if self._compute.routine and not self._leaves:
-            return build(results)
-        self.target.wait(results)
-        return build(self._send_home(results))
+    def _unless_hosted(self, run: Flat, arguments: Arguments, arrays: Arrays) -> Any:
+        """If another framework traces the arguments, that one runs the operator, on `f` wrapped."""
+        if (host := self.host(arrays)) is None:
+            return run(arrays)
+        guest = Guest(self.function.f, self.backend, self.has_aux, self.operator.scalar, self.holds_numpy)
+        placement = placement_of([a for a in arrays if owner(a) is host])
+        arguments, arrays = place(arguments, arrays, placement, host)
+        arrays[: arguments.x.active] = [convert(a, host, placement.device) for a in arrays[: arguments.x.active]]
+        plan = Plan(self.operator, guest, host.host(), self.has_aux, arguments, arrays, False)
+        return plan.first_call(arguments, arrays)
 
-    def _finish(self, results: Arrays) -> Any:
-        """The operator's result from the compiled function's."""
-        self.target.wait(results)
-        if self._leaves:
-            framework, device, _ = self.placement
-            results = [a if self.target.is_live(a) else hand_over(a, framework, device) for a in results]
-        return self._builds[0](results)
+    def _moved(self, run: Flat, arguments: Arguments, arrays: Arrays) -> Any:
+        arrays = place(arguments, arrays, self.placement, self._constants_on)[1] if self.casts else list(arrays)
+        for index, target in self.moves:
+            arrays[index] = convert(arrays[index], target, device_beside(arrays[0], target))
+        return run(arrays)
 
-    def _send_home(self, results: Arrays) -> Arrays:
-        results = self.placement.receive(results, self._leaves)
-        if isinstance(self.function, Evaluated) and (closed_over := self.function.closed_over):
-            self.function.closed_over = []
+    def _serving(self, arguments: Arguments) -> Flat:
+        scope, x64, leaves = self.target.scope, self.x64, self.leaves
+
+        def run(arrays: Arrays) -> Any:
+            with scope(x64, leaves):
+                build, computed = retrying(self.compute, functools.partial(self._mend, arrays), arguments, arrays)
+                self.target.wait(computed)
+                return build(self._sent_back(computed))
+
+        return run
+
+    def compute(self, arguments: Arguments, arrays: Arrays) -> Result:
+        """From arrays of the backend's framework to those of the result. It is what compilation wraps."""
+        x, seeded, operator = arguments.x, arguments.seed, self.operator
+        xs, count = arrays[: x.active], len(x.slots)
+        seed = seeded.fill(arrays[count : count + seeded.active]) if seeded else None
+        replay = (self._runs_on.replay() or self.placement.framework.replay()) if self._replays else None
+        constants = arguments.constants(arrays) if len(arrays) > x.active else ()
+        f = FlatFunction(self.function, arguments, constants, self.has_aux, replay)
+        if self._remedy:
+            with self._remedy():
+                orders, carried = self._evaluate(f, xs, seed)
+        else:
+            orders, carried = self._evaluate(f, xs, seed)
+        kept = [operator.forms[i](f, orders[i], xs[0], self.placement.real) for i in operator.keep]
+        result = kept[0] if len(kept) == 1 else results.together(kept)
+        return results.together([result, results.aux(f, carried)]) if self.has_aux else result
+
+    def _mend(self, arrays: Arrays, error: Exception) -> bool:
+        """Change how the kernel is run, if there is a way in which `error` would not come."""
+        function = self.function
+        if self._runs_on.overwrote(error) and isinstance(function, Traced) and function.use_front_end():
+            return True
+        if self._remedy:
+            return False
+        if shapes.would_mend(error) and not any(map(is_abstract, arrays)):
+            self._remedy = functools.partial(shapes.learning, self.target)
+        else:
+            self._remedy = self._runs_on.remedy(error)
+        return self._remedy is not None
+
+    def _sent_back(self, computed: Arrays) -> Arrays:
+        computed = self.placement.receive(computed, self.leaves)
+        function = self.function
+        if isinstance(function, Evaluated) and (closed_over := function.closed_over):
+            function.closed_over = []
             if (framework := framework_of(closed_over[0])) is self.placement.framework:
                 error = blame.closure()
-                blame.annotate(error, self.request.f, self.request.backend)
-                return framework.tether(results, closed_over, error)
-        return results
-
-
-def _hosted(request: Request, host: Framework, arguments: Arguments, arrays: Arrays) -> Any:
-    """Serve a call whose arguments another framework traces: that one runs the operator, on `f` wrapped."""
-    from anydiff._wrappers.differentiate_with import Guest
-
-    guest = Guest(request.f, request.backend, request.has_aux, request.operator.scalar)
-    placement = placement_of([a for a in arrays if owner(a) is host])
-    arguments, arrays = place(arguments, arrays, placement, host)
-    arrays = [
-        convert(a, host, placement.device) if i < arguments.x.active else a for i, a in enumerate(arrays)
-    ]
-    return Plan(dataclasses.replace(request, f=guest, backend=host.host()), arguments, arrays).run(
-        arguments, arrays
-    )
+                blame.annotate(error, function.f, self.backend)
+                return framework.tether(computed, closed_over, error)
+        return computed

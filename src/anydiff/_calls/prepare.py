@@ -1,92 +1,153 @@
-"""`prepare`: an operator with everything but the values settled ahead of the call."""
+"""`Prepared`, through which every call of an operator goes, and `prepare`, which keeps one."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+import pkgutil
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from anydiff._calls.operators import request_for
-from anydiff._calls.request import Request
-from anydiff._calls.shortcut import MISS, Shortcut
-from anydiff._calls.signatures import Plans, check_signature
-from anydiff._protocol.registry import BackendSpec, shielded
+from anydiff._calls import doubts
+from anydiff._calls.operation import MAX_PLANS, Inputs, Keywords, Operation, operation_for
+from anydiff._calls.operator import operator_of
+from anydiff._calls.signatures import MISS, InputType, Shortcut, check_input_type, input_type
+from anydiff._protocol import registry
+from anydiff._protocol.names import public
+from anydiff._protocol.registry import BackendSpec
+from anydiff._running import blame
 from anydiff._values.arguments import stand_in
-from anydiff._values.describe import name_of
+from anydiff._values.describe import a_type, name_of
 from anydiff._values.frozen import Frozen
 from anydiff._values.layout import Layout, read_input
+from anydiff.errors import UnsupportedInputError
+
+_NO_POINT: Any = object()
 
 
+@public
 class Prepared(Frozen):
     """What `prepare` returns. Call it with what follows the backend: `(x, [seed,] *args, kwargs=None)`.
 
     Keywords given to `prepare` apply to every call that gives none. It is safe to share between threads.
     """
 
-    def __init__(self, request: Request, x: Layout, kwargs: Mapping[str, Any] | None) -> None:
-        self._request, self._x, self._kwargs = request, x, kwargs
-        self._executor = request.backend._delegate(request) or Plans(request, x)
+    def __init__(self, operation: Operation, kwargs: Keywords = None) -> None:
+        self._operation, self._kwargs = operation, kwargs
+        self._expected: InputType | None = None
+        """The one type of `x` that it takes, if it was prepared at a point."""
+        self._x: Layout | None = None
+        self._by_input: dict[Hashable, Operation] = {}
         self._shortcut: Shortcut | None = None
 
-    def __call__(self, x: Any, /, *args: Any, kwargs: Mapping[str, Any] | None = None) -> Any:
+    def __call__(self, x: Any, /, *args: Any, kwargs: Keywords = None) -> Any:
         try:
             if self._shortcut and kwargs is None and (result := self._shortcut(x, args)) is not MISS:
                 return result
-            if (leaf := stand_in((x, args, kwargs))) is not None:
-                return leaf.__anydiff_call__(self, (x, *args), {"kwargs": kwargs})
-            if not isinstance(self._executor, Plans):
-                check_signature(self._x, read_input(x)[0])
-            result = shielded(self._executor)(x, args, self._kwargs if kwargs is None else kwargs)
-            if not self._kwargs:
-                self._shortcut = getattr(self._executor, "shortcut", None)
-            return result
+            return registry.shielded(self._call)(x, args, self._kwargs if kwargs is None else kwargs)
         except Exception as error:
-            failure = self._request.explain_failure(error, self._x)
+            failure = blame.for_user(error, self._operation.f, self._operation.backend, self._x)
         try:
             raise failure
         finally:
-            del failure
+            del failure  # Its traceback holds this frame.
+
+    def _call(self, x: Any, args: Any, kwargs: Keywords) -> Any:
+        inputs = Inputs(x, args, kwargs)
+        if (leaf := stand_in(inputs)) is not None:
+            return leaf.__anydiff_call__(self._call, inputs, {})
+        operation = self._operation_for(read_input(x)[0])
+        was_watched = operation.singular
+        result = operation(inputs)
+        if not self._kwargs:
+            self._shortcut = operation.shortcut
+            if operation.shortcut and operation.singular:
+                self._shortcut = functools.partial(_watching, operation, operation.shortcut)
+        return _finite(operation, result, inputs) if was_watched else result
+
+    def _operation_for(self, x: Layout) -> Operation:
+        """A backend made of others settles things for one type of `x`, so each type has an operation."""
+        last = self._x
+        if last and (x.specs, x.derivative, x.slots) == (last.specs, last.derivative, last.slots):
+            return self._by_input[last.specs]
+        if self._expected:
+            check_input_type(self._expected, x)
+        if x.specs not in self._by_input:
+            operation = self._operation
+            is_other = self._by_input and not self._expected
+            self._by_input[x.specs] = operation.like(checks=operation.checks) if is_other else operation
+            if len(self._by_input) > MAX_PLANS:
+                del self._by_input[next(iter(self._by_input))]
+        self._x, self._operation = x, self._by_input[x.specs]
+        return self._operation
 
     def __getattr__(self, name: str) -> Any:
         """What the backend adds, such as the `pattern` of a sparse operator."""
-        if name in getattr(vars(self).get("_executor"), "public", ()):
-            return getattr(self._executor, name)
+        if name in getattr(vars(self).get("_operation"), "public", ()):
+            return getattr(self._operation, name)
         raise AttributeError(f"'Prepared' object has no attribute {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Prepared, (self._request, self._x, self._kwargs)
+        operation = self._operation
+        rebuild = functools.partial(prepare, has_aux=operation.has_aux, kwargs=self._kwargs)
+        op = pkgutil.resolve_name(f"anydiff:{operation.operator.name}")
+        return rebuild, (op, operation.f, operation.backend), {"_expected": self._expected}
 
     def __repr__(self) -> str:
-        request = self._request
-        return (
-            f"<Prepared {request.operator.name} of {name_of(request.f)} by {request.backend} for {self._x}>"
+        operation, report = self._operation, self._operation.report
+        backend = operation.backend if report.backend == operation.backend else f"{report.backend}, through {operation.backend},"
+        state = "not run yet" if self._x is None else "compiled" if report.compiled else "not compiled"
+        x = self._expected[1] if self._expected else "any x"
+        return f"<Prepared {operation.operator.name} of {name_of(operation.f)} by {backend} for {x}, {state}>"
+
+
+def _watching(operation: Operation, shortcut: Shortcut, x: Any, args: Any) -> Any:
+    result = shortcut(x, args)
+    if result is MISS or not operation.singular or doubts.is_finite(result):
+        return result
+    return _finite(operation, result, Inputs(x, args, None))
+
+
+def _finite(operation: Operation, result: Any, inputs: Inputs) -> Any:
+    """`result`, from a later call of a function that has singular steps, with a warning if one was met."""
+    if operation.singular and (warning := operation.as_call(inputs).not_finite(result, operation.singular)):
+        return Operation.distrust(operation, result, warning, inputs)
+    return result
+
+
+def operation_of(
+    op: Callable[..., Any], f: Callable[..., Any], backend: BackendSpec, has_aux: bool = False, **options: Any
+) -> Operation:
+    """Check what every entry point is given."""
+    operator = operator_of(op)
+    if not callable(f):
+        raise UnsupportedInputError(
+            f"The function is {a_type(f)}, which cannot be called.", "The order is `op(f, backend, x, ...)`."
         )
+    return operation_for(operator, f, registry.backend(backend), has_aux=has_aux, **options)
 
 
+@public
 def prepare(
     op: Callable[..., Any],
     f: Callable[..., Any],
     backend: BackendSpec,
-    x: Any,
+    x: Any = _NO_POINT,
     /,
     *args: Any,
     has_aux: bool = False,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Keywords = None,
 ) -> Prepared:
     """Run `op` once, compiling it where the backend can, and return it ready for more values like `x`.
 
-    New arguments always count. What `f` reads from closures, globals or its own attributes may be frozen
-    by compilation, so pass whatever changes as an argument.
+    With no `x`, it prepares itself for each signature that it meets.
 
     >>> import anydiff as ad, numpy as np
     >>> grad = ad.prepare(ad.gradient, lambda x, a: a * (x**2).sum(), ad.Jax(), np.zeros(2), 1.0)
     >>> grad(np.array([1.0, 2.0]), 3.0)
     array([ 6., 12.])
     """
-    request = dataclasses.replace(request_for(op, f, backend, has_aux), prepared=True)
-    try:
-        prepared = Prepared(request, read_input(x)[0], kwargs)
+    prepared = Prepared(operation_of(op, f, backend, has_aux, prepared=True), kwargs)
+    if x is not _NO_POINT:
         prepared(x, *args)
-    except Exception as error:
-        raise request.explain_failure(error) from error.__cause__
+        prepared._expected = prepared._x and input_type(prepared._x)
     return prepared

@@ -1,178 +1,91 @@
-"""The executor of a prepared operator, which keeps a plan for each signature that it is called with."""
+"""Telling whether a call is like an earlier one."""
 
 from __future__ import annotations
 
-import dataclasses
-import threading
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
-from anydiff._calls.plan import Plan
-from anydiff._calls.request import Request
-from anydiff._calls.shortcut import Shortcut, shortcut_for
-from anydiff._kernels.plain_check import agree
-from anydiff._protocol.framework import Arrays
-from anydiff._running import blame
-from anydiff._running.route import Evaluated, Traced
-from anydiff._running.suspects import asks_for_types
+import numpy as np
+
+from anydiff._protocol.arrays import Arrays, Flat
 from anydiff._values import tree
-from anydiff._values.arguments import Arguments
-from anydiff._values.arrays import is_abstract, owner
-from anydiff._values.describe import a_type, name_of
-from anydiff._values.frozen import is_frozen
+from anydiff._values.arguments import Arguments, fingerprinter
 from anydiff._values.layout import Layout
-from anydiff._wrappers import shapes
-from anydiff.errors import PreparationMismatchError, UntraceableError
+from anydiff.errors import PreparationMismatchError
 
-MAX_PLANS = 64
-"""How many signatures one prepared operator keeps compiled. The oldest is dropped."""
+Shortcut: TypeAlias = Callable[[Any, Sequence[Any]], Any]
+"""`(x, args) -> result`, or `MISS` for a call with another signature."""
 
-_CHECKED_SIGNATURES = 16
-"""How many of them get the checks of a first run."""
+InputType: TypeAlias = tuple[dict[tree.Path, tuple[tuple[int, ...], str]], str]
+"""The shape and dtype of each differentiated leaf by its path, and how they print. It is stored in pickles."""
+
+MISS = object()
+_STATIC: dict[type, Callable[[Any], Hashable]] = {int: int, bool: bool, str: str, type(None): type}
+"""Leaves that are part of a signature, each with what reads its value."""
 
 
-def check_signature(expected: Layout, got: Layout) -> None:
-    """Raise unless two inputs have the same differentiated leaves. Dicts may differ in order."""
-    if got.specs == expected.specs and got.derivative == expected.derivative and got.slots == expected.slots:
-        return
-    old, new = _by_path(expected), _by_path(got)
+def input_type(x: Layout) -> InputType:
+    paths = tree.paths(x.structure)
+    leaves = zip(x.slots[: x.active], x.specs, strict=False)
+    return {paths[slot]: (spec.shape, spec.dtype) for slot, spec in leaves}, str(x)
+
+
+def check_input_type(expected: InputType, x: Layout) -> None:
+    """Raise unless `x` has the same differentiated leaves. Dicts may differ in order."""
+    (old, prepared), (new, called) = expected, input_type(x)
     if differing := [path for path in {**new, **old} if old.get(path) != new.get(path)]:
         raise PreparationMismatchError(
-            f"`<f>` was prepared for one input and called with another.\n  prepared: {expected}\n  called:   {got}",
+            f"`<f>` was prepared for one input and called with another.\n  prepared: {prepared}\n  called:   {called}",
             "Call `prepare` again for this input, or convert x to the shape and precision that were prepared.",
-            input_type=str(got),
+            input_type=called,
             path=differing[0],
         )
 
 
-def _by_path(x: Layout) -> dict[tree.Path, Any]:
-    paths = tree.paths(x.structure)
-    return {paths[slot]: spec for slot, spec in zip(x.slots[: x.active], x.specs, strict=False)}
+def shortcut_for(run: Flat, arguments: Arguments, arrays: Arrays, values: tuple[Any, ...]) -> Shortcut | None:
+    """What gives `run` the arrays of a call with leaves like those of `values`, if they are simple enough."""
+    leaves, structure = tree.parts(values)
+    if structure is None or any(type(leaf) not in _STATIC for leaf in arguments.statics()):
+        return None  # Such as a list, which must reach `f` as the very object that was passed.
+    places = [i for i, leaf in enumerate(leaves) if type(leaf) not in _STATIC]
+    if len(places) != len(arrays):
+        return None
+    floats = {i for i, a in zip(places, arrays, strict=True) if type(leaves[i]) is float and type(a) is np.float64}
+    if any(leaves[i] is not a and i not in floats for i, a in zip(places, arrays, strict=True)):
+        return None
+
+    def on_leaves(leaves: Arrays) -> Any:
+        return run([np.float64(leaves[i]) if i in floats else leaves[i] for i in places])
+
+    return _matcher(on_leaves if floats or len(places) < len(leaves) else run, leaves, structure)
 
 
-class Plans:
-    """One `Plan` for each signature, compiled if that can be done."""
+def _matcher(run: Flat, leaves: Sequence[Any], structure: tree.Structure) -> Shortcut:
+    """The test is a tenth of a small compiled call, so one and two plain arguments have their own."""
+    assert structure is not None
+    types = [*map(type, leaves)]
+    readers = [_STATIC.get(type(leaf)) or fingerprinter(leaf) for leaf in leaves]
+    prints = [*map(operator.call, readers, leaves)]
+    kind, read, expected, last_kind, read_last = types[0], readers[0], prints[0], types[-1], readers[-1]
+    is_flat = not any(structure[3])
 
-    def __init__(self, request: Request, x: Layout | None = None) -> None:
-        self._request, self._x = request, x
-        backend = request.backend if request.operator.order == 2 else request.backend.first_order()
-        self._compiles = backend.compiles()
-        self._plans: dict[Hashable, tuple[Plan, Arguments]] = {}
-        self._function: Traced | Evaluated | None = None
-        self._lock = threading.Lock()
-        self._warned = request.quiet
-        self.shortcut: Shortcut | None = None
-        self.obstacle: str | None = None
-        """Why the last new signature could not be compiled."""
-        self.compiled = False
-        """Whether the last call that went through here was served by compiled code."""
+    def single(x: Any, args: Sequence[Any]) -> Any:
+        if args or type(x) is not kind or ((found := read(x)) is not expected and found != expected):
+            return MISS
+        return run((x,))
 
-    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
-        compiles = self._compiles != "never"
-        arguments, arrays = self._request.read(x, args, kwargs, floats=compiles)
-        key = arguments.key(arrays)
-        if (known := self._plans.get(key)) is None:
-            if self._x is not None:
-                check_signature(self._x, arguments.x)
-            return self._first(key, arguments, arrays, (x, args, kwargs))
-        plan = known[0]
-        if compiles and not plan.compiled:
-            arguments, arrays = self._request.read(x, args, kwargs)
-        return plan.run(arguments, arrays)
+    def pair(x: Any, args: Sequence[Any]) -> Any:
+        if len(args) != 1 or type(x) is not kind or type(other := args[0]) is not last_kind:
+            return MISS
+        return run((x, other)) if [read(x), read_last(other)] == prints else MISS
 
-    def _first(self, key: Hashable, arguments: Arguments, arrays: Arrays, call: tuple[Any, Any, Any]) -> Any:
-        if len(self._plans) < _CHECKED_SIGNATURES:
-            self._function = None  # Another static argument may take another path, which is checked anew.
-        if self._compiles != "never" and (plan := self._plan(arguments, arrays)).host(arrays):
-            return plan.run(arguments, arrays)  # Its compilation is settled by the first call that needs it.
-        obstacle = None
-        if self._compiles == "try":
-            mutable = next((leaf for leaf in arguments.statics() if not is_frozen(leaf)), None)
-            if mutable is not None:
-                obstacle = f"it is given {a_type(mutable)}, which could change unnoticed"
-        if self._compiles != "never" and obstacle is None:
-            try:
-                return self._compile(key, arguments, arrays, call)
-            except Exception as error:
-                plan = self._plan(arguments, arrays)
-                if self._compiles == "always" or plan.target.recover(error) is not error:
-                    raise
-                obstacle = blame.summary(error)
-        plain = self._request.read(*call) if obstacle else (arguments, arrays)
-        plan = self._plan(*plain)
-        result = plan.run(*plain)
-        self._keep(key, plan, arguments, *plain, call)
-        self.obstacle = obstacle
-        if obstacle and not self._warned:
-            self._warned = True
-            blame.warn(
-                f"`{name_of(self._request.f)}` runs uncompiled, and so more slowly: {obstacle}. "
-                "Give the backend compile=False to accept that, or compile=True to insist."
-            )
-        return result
+    def general(x: Any, args: Sequence[Any]) -> Any:
+        leaves, found = ((x, *args), structure) if is_flat else tree.flatten((x, *args))
+        if found != structure or [*map(type, leaves)] != types:
+            return MISS
+        return run(leaves) if [*map(operator.call, readers, leaves)] == prints else MISS
 
-    def _compile(
-        self, key: Hashable, arguments: Arguments, arrays: Arrays, call: tuple[Any, Any, Any]
-    ) -> Any:
-        request, found = self._request, None
-        while True:
-            plan = Plan(request, arguments, arrays, self._function)
-            self._function = plan.function
-            plan.compile(arguments, arrays, found or {})
-            try:
-                with shapes.recording(fresh=True) as wrapped:
-                    result = plan.run(arguments, arrays)
-            except Exception as error:
-                if found is None and shapes.would_mend(error):
-                    plain = request.read(*call)
-                    with shapes.recording() as found, plan.target.eagerly():
-                        self._plan(*plain).run(*plain)
-                elif getattr(request.backend, "mode", None) == "auto" and plan.target.lacks_mode(error):
-                    # A compiler may be the first to find that an operation has no forward mode.
-                    reverse = dataclasses.replace(request.backend, **{"mode": "reverse"})
-                    request = dataclasses.replace(request, backend=reverse)
-                else:
-                    raise
-            else:
-                has_floats = any(type(a) in (float, complex) for a in arrays)
-                if shapes.LATE in wrapped or (has_floats and asks_for_types(request.f)):
-                    self._check_compiled(result, call)
-                self._keep(key, plan, arguments, arguments, arrays, call)
-                return result
-
-    def _check_compiled(self, result: Any, call: tuple[Any, Any, Any]) -> None:
-        """Compilation turns floats into arrays and runs wrapped functions later, which a function may notice."""
-        plain = self._request.read(*call)
-        if any(map(is_abstract, plain[1])):
-            return
-        both = [r[0] if self._request.has_aux else r for r in (result, self._plan(*plain).run(*plain))]
-        compiled, expected = (
-            [a for a in tree.flatten(r)[0] if owner(a) and not is_abstract(a)] for r in both
-        )
-        if not agree(compiled, expected, roughly=True):
-            raise UntraceableError(
-                "`<f>` gives another result when compiled: it asks for the type of its float arguments, or "
-                "changes what a wrapped function reads after calling it.",
-                "Pass wrapped functions what they need as arguments, or use compile=False.",
-            )
-
-    def _plan(self, arguments: Arguments, arrays: Arrays) -> Plan:
-        plan = Plan(self._request, arguments, arrays, self._function)
-        self._function = plan.function
-        return plan
-
-    def _keep(
-        self,
-        key: Hashable,
-        plan: Plan,
-        keyed: Arguments,
-        arguments: Arguments,
-        arrays: Arrays,
-        call: tuple[Any, Any, Any],
-    ) -> None:
-        with self._lock:
-            self._plans[key] = plan, keyed
-            if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-        self.compiled = plan.compiled
-        self.shortcut = None if call[2] else shortcut_for(plan, arguments, arrays, (call[0], *call[1]))
+    if not is_flat or len(leaves) > 2:
+        return general
+    return single if len(leaves) == 1 else pair

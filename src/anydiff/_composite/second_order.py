@@ -1,15 +1,14 @@
 """`SecondOrder`: a backend made of two."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import ClassVar, Literal
 
-from anydiff._protocol.backend import Backend
+from anydiff._protocol.backend import Backend, Coordinates
+from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec, backend, framework_for
-from anydiff._values.coordinates import Coordinates
 
 
+@public
 @dataclasses.dataclass(frozen=True, init=False)
 class SecondOrder(Backend):
     """`outer` differentiates the derivative that `inner` computes. First-order operators use `inner` alone.

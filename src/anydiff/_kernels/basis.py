@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from anydiff._protocol.framework import Array, Arrays, Spec
+from anydiff._protocol.arrays import Array, Arrays, Spec
 from anydiff._values.arrays import add, cast, framework_of, namespace_of, zeros
 
 CHUNK = 2**24

@@ -1,71 +1,100 @@
-"""The first-order operators. A kernel returns its results, the value first, and the carried arrays."""
+"""The first-order operators.
+
+A kernel has two stages. Given the backend and the layout of `x`, it checks them and returns a closure. That takes
+a flat function, the arrays of `x` and the seed, and returns the arrays of each order, the value first.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from anydiff._kernels.linear import linearize, push
-from anydiff._kernels.subject import Part, Subject
+from anydiff._kernels.products import linearize, puller, pusher
+from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array, Arrays, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import at_precision, cast, framework_of, spec_of
+from anydiff._values.arrays import cast, framework_of, spec_of
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout
 from anydiff._values.tangents import match
 from anydiff.errors import UnsupportedInputError, UnsupportedOutputError
 
-Results: TypeAlias = tuple[Sequence[Part], Arrays]
-Kernel: TypeAlias = Callable[[Backend, Subject, Arrays, Any], Results]
+
+class Function(Protocol):
+    """All that a kernel knows of the user's function. Once it has run, `y` is the layout of its output."""
+
+    y: Layout
+
+    def __call__(self, xs: Arrays, /) -> tuple[Arrays, Arrays]: ...
 
 
-def pushforward(backend: Backend, f: Subject, xs: Arrays, dx: Any) -> Results:
-    ys, carried, dys = push(backend, f, xs, match(dx, f.x, "The seed dx", "x"))
-    return (f.value(ys), f.like_y(dys, xs[0])), carried
+Results: TypeAlias = tuple[Sequence[Any], Arrays]
+"""The results by order, and the carried arrays."""
+Evaluate: TypeAlias = Callable[[Function, Arrays, Any], Results]
+Kernel: TypeAlias = Callable[[Backend, Layout], Evaluate]
 
 
-def pullback(backend: Backend, f: Subject, xs: Arrays, dy: Any) -> Results:
-    ys, carried, linear = linearize(backend, f, xs, pull_once=True)
-    seeds = match(dy, f.y, "The seed dy", "the output")
-    dys = [None if seed is None else cast(seed, spec_of(y).dtype) for seed, y in zip(seeds, ys, strict=True)]
-    return (f.value(ys), f.like_x(linear.apply("reverse", dys), xs[0])), carried
+def pushforward(backend: Backend, x: Layout) -> Evaluate:
+    push = pusher(backend)
+
+    def evaluate(f: Function, xs: Arrays, dx: Any) -> Results:
+        ys, carried, dys = push(f, xs, match(dx, x, "The seed dx", "x"))
+        return (ys, dys), carried
+
+    return evaluate
 
 
-def derivative(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
-    check_scalar_input(f.x)
-    ys, carried, dys = push(backend, f, xs, [ones(xs[0])])
-    return (f.value(ys), f.like_y(dys, xs[0])), carried
+def pullback(backend: Backend, x: Layout) -> Evaluate:
+    pull = puller(backend)
+
+    def evaluate(f: Function, xs: Arrays, dy: Any) -> Results:
+        def seeds(ys: Arrays) -> Arrays:
+            pairs = zip(match(dy, f.y, "The seed dy", "the output"), ys, strict=True)
+            return [None if seed is None else cast(seed, spec_of(y).dtype) for seed, y in pairs]
+
+        ys, carried, dxs = pull(f, xs, seeds)
+        return (ys, dxs), carried
+
+    return evaluate
 
 
-def gradient(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
-    ys, carried, linear = linearize(backend, f, xs, pull_once=True)
-    check_scalar_output(f.y)
-    return (f.value(ys), f.like_x(linear.apply("reverse", list(map(ones, ys))), xs[0])), carried
+def derivative(backend: Backend, x: Layout) -> Evaluate:
+    check_scalar_input(x)
+    push = pusher(backend)
+
+    def evaluate(f: Function, xs: Arrays, _: None) -> Results:
+        ys, carried, dys = push(f, xs, ones(xs))
+        return (ys, dys), carried
+
+    return evaluate
 
 
-def jacobian(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
-    check_real_input(f.x)
-    ys, carried, linear = linearize(backend, f, xs)
-    return (f.value(ys), nested(linear.blocks(), f.y, f.x)), carried
+def gradient(backend: Backend, x: Layout) -> Evaluate:
+    pull = puller(backend)
+
+    def evaluate(f: Function, xs: Arrays, _: None) -> Results:
+        def seeds(ys: Arrays) -> Arrays:
+            check_scalar_output(f.y)
+            return ones(ys)
+
+        ys, carried, dxs = pull(f, xs, seeds)
+        return (ys, dxs), carried
+
+    return evaluate
 
 
-def nested(blocks: Sequence[Arrays], outer: Layout, x: Layout) -> Part:
-    """A tree like `outer` whose leaves are trees like `x`. Each block takes the precision of its input."""
-    arrays = [
-        cast(block, at_precision(Spec((), row_spec.dtype), spec.dtype).dtype)
-        for row, row_spec in zip(blocks, outer.specs, strict=False)
-        for block, spec in zip(row, x.specs, strict=False)
-    ]
+def jacobian(backend: Backend, x: Layout) -> Evaluate:
+    check_real_input(x)
 
-    def build(arrays: Arrays) -> Any:
-        return outer.tangent([x.tangent(arrays[i : i + x.active]) for i in range(0, len(arrays), x.active)])
+    def evaluate(f: Function, xs: Arrays, _: None) -> Results:
+        ys, carried, linear = linearize(backend, f, xs)
+        return (ys, linear.blocks()), carried
 
-    return build, arrays
+    return evaluate
 
 
-def ones(a: Array) -> Array:
-    return framework_of(a).ones_like(a)
+def ones(arrays: Arrays) -> Arrays:
+    return [framework_of(a).ones_like(a) for a in arrays]
 
 
 def check_real_input(x: Layout) -> None:

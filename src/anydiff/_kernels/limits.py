@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Sequence
 
-from anydiff._protocol.framework import Spec
+from anydiff._protocol.arrays import Spec
 from anydiff.errors import TooLargeError
 
 

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 
 from anydiff._kernels import basis
 from anydiff._kernels.limits import check_dense
 from anydiff._kernels.usage import counted
+from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
 from anydiff._protocol.backend import Backend, Mode
-from anydiff._protocol.framework import Array, Arrays, Flat, Spec
 from anydiff._protocol.registry import framework_for
-from anydiff._values.arrays import cast, dense, namespace_of, spec_of, zeros
+from anydiff._values.arrays import cast, namespace_of, spec_of, zeros
 
-Paired: TypeAlias = Callable[[Arrays], tuple[Arrays, Arrays]]
-"""`xs -> (ys, carried)`. The carried arrays are not differentiated, but the backend must unwrap them."""
+T = TypeVar("T")
 
 OTHER: dict[Mode, Mode] = {"forward": "reverse", "reverse": "forward"}
 
@@ -101,15 +99,12 @@ class Linear:
         """`run` on the map for `mode`, or `None` if there is none or it meets an operation that lacks the mode."""
         if (apply := self._maps[mode]) is None:
             return None
-        try:
+        if not (self._backend and self._maps[OTHER[mode]]):
             return counted(mode, passes, run, apply)
-        except Exception as error:
-            if not (
-                self._backend and self._maps[OTHER[mode]] and framework_for(self._backend).lacks_mode(error)
-            ):
-                raise
-        self._maps[mode] = None
-        return None
+        results = unless_lacking(self._backend, counted, mode, passes, run, apply)
+        if results is None:
+            self._maps[mode] = None
+        return results
 
     def _filled(self, mode: Mode, seeds: Arrays, lead: tuple[int, ...] = ()) -> Arrays:
         """Backends take `None` among cotangents, but not among tangents."""
@@ -189,85 +184,11 @@ def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
     )
 
 
-class Joined:
-    """A `Paired` function as the backend sees it. A class, so that it can be sent to a worker process."""
-
-    def __init__(self, f: Paired, exact: bool) -> None:
-        self._f, self._exact = f, exact
-        self._count = 0
-        self._carried: Arrays | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Joined, (self._f, self._exact)
-
-    def __call__(self, xs: Arrays) -> Arrays:
-        ys, carried = self._f(xs)
-        self._count = len(ys)
-        if self._exact:
-            return [*ys, *carried] if carried else ys
-        if self._carried is None:
-            self._carried = carried
-        return ys
-
-    def series(self) -> contextlib.AbstractContextManager[Flat]:
-        """Itself, or a quicker form for evaluations in a row whose results are copied at once."""
-        series = getattr(self._f, "series", None)
-        return series() if series else contextlib.nullcontext(self)
-
-    def part(self, outputs: Arrays) -> tuple[Arrays, Arrays]:
-        return outputs[: self._count], outputs[self._count :] if self._exact else self._carried or ()
-
-
-def linearize(
-    backend: Backend, f: Paired, xs: Arrays, *, pull_once: bool = False
-) -> tuple[Arrays, Arrays, Linear]:
-    """`(ys, carried, derivative)` of `f` at `xs`. With `pull_once`, one pullback is all that will be asked."""
-    joined, modes = Joined(f, backend.exact), backend.modes()
-    push: Flat | None = None
-    pull: Flat | None = None
-    outputs = None
+def unless_lacking(backend: Backend, run: Callable[..., T], *args: Any) -> T | None:
+    """`run(*args)`, or `None` if it meets an operation that has no derivative in the mode that it takes."""
     try:
-        if not (pull_once and "reverse" in modes) and (
-            parts := counted(None, 0, backend.linearize, joined, xs)
-        ):
-            outputs, push, pull = parts
-        elif "reverse" in modes:
-            outputs, pull = counted(None, 0, backend.pullback, joined, xs)
+        return run(*args)
     except Exception as error:
-        if "forward" not in modes or not framework_for(backend).lacks_mode(error):
-            raise
-    if outputs is None:
-        outputs = counted(None, 0, joined, xs)
-    if push is None and "forward" in modes:
-
-        def push(dxs: Arrays) -> Arrays:
-            return backend.pushforward(joined, xs, dxs)[1]
-
-    ys, carried = joined.part(outputs)
-    if carried and backend.exact:
-        push, pull = _without_carried(push, pull, len(ys), len(carried))
-    maps: dict[Mode, Flat | None] = {"forward": push, "reverse": pull if "reverse" in modes else None}
-    return ys, carried, Linear(list(map(spec_of, xs)), list(map(spec_of, ys)), xs[0], maps, backend)
-
-
-def _without_carried(
-    push: Flat | None, pull: Flat | None, count: int, carried: int
-) -> tuple[Flat | None, Flat | None]:
-    return push and (lambda dxs: push(dxs)[:count]), pull and (lambda dys: pull([*dys, *[None] * carried]))
-
-
-def push(backend: Backend, f: Paired, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays, Arrays]:
-    """`(ys, carried, dys)` for one tangent."""
-    modes = backend.modes()
-    if "forward" in modes:
-        joined = Joined(f, backend.exact)
-        try:
-            outputs, tangents = counted("forward", 1, backend.pushforward, joined, xs, dense(dxs, xs))
-        except Exception as error:
-            if "reverse" not in modes or not framework_for(backend).lacks_mode(error):
-                raise
-        else:
-            ys, carried = joined.part(outputs)
-            return ys, carried, tangents[: len(ys)]
-    ys, carried, linear = linearize(backend, f, xs)
-    return ys, carried, linear.apply("forward", dxs)
+        if framework_for(backend).lacks_mode(error):
+            return None
+        raise

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from anydiff._protocol.backend import Backend, Mode
+from anydiff._protocol.backend import Mode
 
 T = TypeVar("T")
 
@@ -19,8 +19,6 @@ class Usage:
     """The mode and the passes so far at each depth of differentiation, the outermost being 0."""
     depth: int = 0
     rules: dict[str, int] = dataclasses.field(default_factory=dict)
-    backend: Backend | None = None
-    """The backend that did the work, where another one chose it."""
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def count(self, mode: Mode, passes: int) -> None:

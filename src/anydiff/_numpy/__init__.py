@@ -6,6 +6,7 @@ fill.
 """
 
 from anydiff._numpy import functions  # noqa: F401
-from anydiff._numpy.front import from_numpy
+from anydiff._numpy.front import from_numpy, run
+from anydiff._numpy.trace import Contact
 
-__all__ = ["from_numpy"]
+__all__ = ["Contact", "from_numpy", "run"]

@@ -8,7 +8,7 @@ import itertools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions import creation, methods, python, sparse, ufunc_methods
 from anydiff._numpy.functions.sampling import SAMPLERS
 from anydiff._numpy.hooks import hooks
-from anydiff._numpy.native import call_native, reaches_proxy
+from anydiff._numpy.native import call_anydiff, call_framework, reaches_proxy
 from anydiff._numpy.proxy import Proxy, Route
-from anydiff._numpy.refusals import is_library, is_native_code, public_name
+from anydiff._values import frames
+from anydiff._values.frames import origin, public_name
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
 
 Function = Callable[..., Any]
-Origin = Literal["user", "native", "printer", "standard", "solver", "installed"]
+Origin: TypeAlias = frames.Origin | Literal["printer", "solver"]
 """Whose Python code a function is, which decides whether it is rewritten."""
 
 # The derivative of an iteration is not that of its limit: it is zero if the first guess happens to be right.
@@ -36,6 +37,7 @@ _SOLVERS = (
     "scipy.differentiate.",
     "scipy.odr.",
 )
+_NATIVE = ("anydiff", "framework")
 _PRINTERS = ("logging", "warnings", "_warnings", "pprint")
 _TAKE_FUNCTIONS = {
     id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted)
@@ -108,39 +110,33 @@ def rewritten(function: types.FunctionType) -> Function:
 
 @functools.lru_cache(maxsize=4096)
 def _origin(module: str, file: str) -> Origin:
-    top = module.partition(".")[0]
     if module == "anydiff.scipy._forms":  # Its functions only hand their arguments on to the user's.
         return "user"
-    if is_native_code(module):
-        return "native"
-    if top in sys.stdlib_module_names and (
-        file.startswith(("<frozen", sys.base_prefix)) or top == "builtins"
-    ):
-        return "printer" if top in _PRINTERS else "standard"
-    if is_library(module) and (module + ".").startswith(_SOLVERS):
-        return "solver"
-    return "installed" if "-packages" in file and ".tests." not in module else "user"
+    whose = origin(module, file)
+    if whose == "standard" and module.partition(".")[0] in _PRINTERS:
+        return "printer"
+    return "solver" if whose == "library" and (module + ".").startswith(_SOLVERS) else whose
 
 
 def _python(function: types.FunctionType) -> Function:
     module = function.__globals__.get("__name__") or ""
-    origin = _origin(module, function.__code__.co_filename)
-    if origin == "user":
+    whose = _origin(module, function.__code__.co_filename)
+    if whose == "user":
         return rewritten(function)
-    if origin == "native":
-        return function if module.startswith("anydiff._numpy.") else _native(function)
+    if whose in _NATIVE:
+        return function if module.startswith("anydiff._numpy.") else _native(function, module)
     if text.reads_text(module, function.__name__):
         return text.guard_text(function, public_name(module, function.__name__))
-    if origin == "printer":
+    if whose == "printer":
         return lambda *args, **kwargs: function(*substitute(args, Proxy.shown), **kwargs)
-    if origin == "standard":
+    if whose == "standard":
         # A decorator from the standard library, such as `singledispatch`, has the user's function to call.
         if hasattr(function, "dispatch") and hasattr(function, "registry"):
             return lambda *args, **kwargs: callee(function.dispatch(args[0].__class__))(*args, **kwargs)
         return function
     if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
         return _when_traced(function, _numpy(function))
-    if origin == "solver" and entry is None and not _inside_listed():
+    if whose == "solver" and entry is None and not _inside_listed():
         return _solver(function, public_name(module, function.__qualname__.removesuffix(".__init__")))
     return _when_reached(function, lambda *args, **kwargs: rewritten(function)(*args, **kwargs))
 
@@ -164,8 +160,10 @@ def _when_reached(function: Function, instead: Function) -> Function:
     )
 
 
-def _native(function: Function) -> Function:
-    return lambda *args, **kwargs: call_native(function, args, kwargs)
+def _native(function: Function, module: str) -> Function:
+    if origin(module) == "anydiff":
+        return lambda *args, **kwargs: call_anydiff(function, args, kwargs)
+    return lambda *args, **kwargs: call_framework(function, module, args, kwargs)
 
 
 def _numpy(function: Any) -> Function:
@@ -185,7 +183,7 @@ def _name(function: Any) -> str:
     if isinstance(function, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, None) is function:
         return f"scipy.special.{name}"
     module = getattr(function, "__module__", None) or "builtins"
-    return public_name(module, name) if is_library(module) and module != "builtins" else name
+    return public_name(module, name) if origin(module) in ("library", "standard") and module != "builtins" else name
 
 
 def _opaque(function: Function) -> Function:
@@ -225,7 +223,7 @@ def _class(cls: Any) -> Any:
         return _when_traced(cls, creation.Converter)
     init = cls.__init__
     if type(init) is not types.FunctionType or type(cls).__call__ is not type.__call__:
-        return _native(cls) if is_native_code(module) else cls
+        return _native(cls, module) if origin(module) in _NATIVE else cls
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
@@ -233,7 +231,7 @@ def _class(cls: Any) -> Any:
             callee(type(instance).__init__)(instance, *args, **kwargs)
         return instance
 
-    return _native(cls) if is_native_code(module) else construct
+    return _native(cls, module) if origin(module) in _NATIVE else construct
 
 
 def _compiled(function: Any) -> Any:
@@ -255,8 +253,9 @@ def _compiled(function: Any) -> Any:
         return _when_traced(function, functools.partial(sparse.solve_factored, this))
     is_method = this is not None and not isinstance(this, types.ModuleType)
     module = (type(this).__module__ if is_method else getattr(function, "__module__", None)) or ""
-    if is_native_code(type(function).__module__) or is_native_code(module):
-        return _native(function)
+    for name in (type(function).__module__, module):
+        if origin(name) in _NATIVE:
+            return _native(function, name)
     if text.reads_text(module, getattr(function, "__name__", "")):
         return text.guard_text(function, _name(function))
     top = (module or type(function).__module__).partition(".")[0].lstrip("_")
@@ -270,7 +269,7 @@ def _compiled(function: Any) -> Any:
 def _handle(route: Route, function: Any) -> Function:
     if route == "numpy":
         return _numpy(function)
-    return _native(function) if route == "native" else callee(function)
+    return callee(function) if route == "python" else _native(function, "anydiff" if route == "native" else "")
 
 
 Proxy.handle = staticmethod(_handle)

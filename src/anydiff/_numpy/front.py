@@ -12,13 +12,16 @@ import numpy as np
 
 from anydiff._numpy import calls, escapes
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.trace import Trace, running
+from anydiff._numpy.trace import Contact, Trace, running
 from anydiff._numpy.values import array, find, is_native, lift, wrap
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._values import tree
-from anydiff._values.arrays import leading
+from anydiff._values.arrays import is_on_host, leading
+from anydiff._values.frames import entrance
+from anydiff._protocol.names import is_known_by_name, public
 
 
+@public
 def from_numpy(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, written with plain NumPy and SciPy, as a function of any framework's arrays, or trees of them.
 
@@ -39,51 +42,47 @@ class FromNumPy:
         self.__wrapped__ = f
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return run(self.__wrapped__, None, args, kwargs)
+        return run(self.__wrapped__, None, *args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        # As a decorator it has taken the function's name, under which pickle would look for the function.
-        name = getattr(self, "__qualname__", "")
-        found: object = functools.reduce(
-            lambda a, part: getattr(a, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (FromNumPy, (self.__wrapped__,))
+        return vars(self)["__qualname__"] if is_known_by_name(self) else (from_numpy, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"from_numpy({self.__wrapped__!r})"
 
 
-def run(f: Callable[..., Any], outer: Trace | None, args: Any, kwargs: Any) -> Any:
-    """`f(*args, **kwargs)` on a framework's arrays. `outer` has the proxies that `f` closes over."""
-    if len(args) == 1 and not kwargs and is_native(args[0]):
-        leaves, structure, arrays = list(args), None, args
-    else:
-        leaves, structure = tree.flatten((args, kwargs))
-        if outer is None and any(type(leaf) is Proxy for leaf in leaves):
-            return calls.callee(f)(*args, **kwargs)
-        arrays = [leaf for leaf in leaves if is_native(leaf)]
-    if not arrays and outer is None:
+@entrance
+def run(f: Callable[..., Any], contact: Contact | None, /, *args: Any, **kwargs: Any) -> Any:
+    """`f(*args, **kwargs)`, with the framework's arrays among them taken as NumPy's."""
+    is_lone = len(args) == 1 and not kwargs and is_native(args[0])
+    leaves = args if is_lone else tree.flatten((args, kwargs))[0]
+    arrays = leaves if is_lone else [leaf for leaf in leaves if is_native(leaf)]
+    if not arrays or any(type(leaf) is Proxy for leaf in leaves):
         return calls.callee(f)(*args, **kwargs)
-    like = leading(arrays) if arrays else outer.constant(0.0, np.dtype(float))  # type: ignore[union-attr]
-    for lends in (True, False):
-        trace = Trace(like, outer)
-        previous, running.trace = running.trace, trace
-        try:
-            if structure is None:
-                return _result(trace, _guarded(trace, f, [_argument(trace, args[0], lends)], {}))
-            inputs = [_argument(trace, leaf, lends) for leaf in leaves]
-            return _result(trace, _guarded(trace, f, *_rebuild((args, kwargs), iter(inputs))))
-        except ValueError as error:
-            # Constants may be large, so they are lent read-only until the function objects.
-            if not (trace.lent and "read-only" in str(error)):
-                raise
-        finally:
-            running.trace = previous
-            _close(trace)
-    raise AssertionError("unreachable")
+    trace = Trace(leading(arrays), contact)
+    inputs = [_argument(trace, leaf) for leaf in leaves]
+    if len(arrays) > 1:  # While compiling, nothing is known of the data.
+        trace.has_gaps = any(type(a) is Proxy and a.ndim and a.is_abstract for a in inputs)
+    args, kwargs = (inputs, kwargs) if is_lone else _rebuild((args, kwargs), iter(inputs))
+    with running_on(trace):
+        return _result(trace, guarded(trace, f, args, kwargs))
+
+
+class running_on:
+    """The time in which `trace` is the current one. Afterwards, what the function stored holds plain values."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._previous = trace, running.trace
+
+    def __enter__(self) -> None:
+        running.trace = self._trace
+
+    def __exit__(self, *exception: object) -> None:
+        running.trace = self._previous
+        _close(self._trace)
 
 
 def _rebuild(value: Any, leaves: Any) -> Any:
@@ -96,30 +95,22 @@ def _rebuild(value: Any, leaves: Any) -> Any:
     return value if all(a is b for a, b in zip(children, new, strict=True)) else join(recipe, keys, new)
 
 
-def _argument(trace: Trace, leaf: Any, lends: bool) -> Any:
+def _argument(trace: Trace, leaf: Any) -> Any:
+    if type(leaf) is np.ndarray and not leaf.flags.writeable:
+        trace.lent[id(leaf)] = leaf
     if not is_native(leaf):
         return leaf
     proxy = wrap(leaf, trace)
-    if proxy.is_traced or not isinstance(
-        real := trace.framework.export(proxy.native), (np.ndarray, np.generic)
-    ):
-        return proxy
-    if not real.ndim or not lends:
-        return proxy.concrete()
-    real = real.view()
-    real.flags.writeable = False
-    trace.lent[id(real)] = real, proxy.native
-    return real
+    return proxy if proxy.is_traced or not is_on_host(proxy.native) else proxy.concrete()
 
 
-def _guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The result of `f`. A refusal is raised even if `f` caught it, or failed in another way because of it."""
     try:
         value = calls.callee(f)(*args, **kwargs)
-    except Exception as error:
-        if trace.failure is None or error is trace.failure:
-            raise
-    if trace.failure is not None:
-        raise trace.failure
+    finally:
+        if trace.failure is not None:
+            raise trace.failure
     if trace.suspicion is not None and find(tree.flatten(value)[0]) is None:
         raise trace.suspicion
     return value

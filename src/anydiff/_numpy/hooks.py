@@ -16,14 +16,38 @@ from anydiff._numpy.functions.methods import set_flat
 from anydiff._numpy.functions.sparse import is_sparse, sparse_operator
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rewrite import Hooks
-from anydiff._numpy.trace import running
-from anydiff._numpy.values import INERT, entries, find, is_native, load, substitute, wrap
+from anydiff._numpy.trace import Trace, running
+from anydiff._values.arrays import owner
+from anydiff._numpy.values import INERT, array, entries, find, is_native, lift, load, operand, substitute, wrap
 
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
     **{"@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift"},
 }
+_EXITS = ("item", "tolist", "numpy")
+"""The methods by which a framework's array becomes a plain value, which here keeps its derivative."""
 _PLAIN = (INERT - {str, bytes}) | {Proxy, np.ndarray, tuple}
+
+
+def _mixed(trace: Trace, a: Any, b: Any) -> tuple[Any, Any]:
+    """Operands that can meet, of which one is traced. Beside the framework's array, both are the framework's."""
+    framework = trace.framework
+    if not framework.traces_numpy and (owner(a) is framework or owner(b) is framework):
+        trace.contact.called_framework = True
+        return _as_native(trace, a), _as_native(trace, b)
+    if is_native(a) and is_native(b):
+        return a, b
+    a, b = (_as_numbers(trace, v) if is_native(v) or hasattr(v, "iloc") else v for v in (a, b))
+    return a, b
+
+
+def _as_native(trace: Trace, value: Any) -> Any:
+    is_numpy = type(value) is Proxy or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+    return lift(trace, array(value)) if is_numpy else value
+
+
+def _as_numbers(trace: Trace, value: Any) -> Any:
+    return wrap(value) if is_native(value) else operand(value)
 
 
 def hooks(callee: Callable[[Any], Any]) -> Hooks:
@@ -36,9 +60,13 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
     def binary(name: str, prefix: str) -> Callable[[Any], Any]:
         apply = getattr(operator, f"__{prefix}{name}__")
 
+        reflect = getattr(Proxy, f"__r{name}__")
+
         def hook(operands: Any) -> Any:
             a, b = operands
-            if (type(a) in _PLAIN and type(b) in _PLAIN) or running.trace is None:
+            if type(b) is Proxy and (type(a) is np.float64 or (type(a) is np.ndarray and not prefix)):
+                return reflect(b, a)  # NumPy would get there too, by a longer way.
+            if (type(a) in _PLAIN and type(b) in _PLAIN) or (trace := running.trace) is None:
                 return apply(a, b)
             if isinstance(a, (str, bytes)):
                 return apply(a, substitute(b, Proxy.shown))
@@ -47,10 +75,7 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             if find(operands) is not None or is_sparse(a) or is_sparse(b):
                 if is_sparse(a) or is_sparse(b):
                     return apply(a, b) if find(operands) is None else sparse_operator(name, a, b)
-                if not (is_native(a) and is_native(b)):
-                    a, b = (wrap(v) if is_native(v) else v for v in operands)
-                if type(a) is Proxy or type(b) is Proxy:
-                    a, b = (np.asarray(v) if hasattr(v, "iloc") else v for v in (a, b))
+                a, b = _mixed(trace, a, b)
             if is_native(a) or is_native(b) or (type(a) is not type(b) and issubclass(type(b), type(a))):
                 return apply(a, b)
             own = type(a) is not Proxy and (method(a, f"__{prefix}{name}__") or method(a, f"__{name}__"))
@@ -93,6 +118,8 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         a, name = operands
         if type(a) is types.ModuleType or type(a) is Proxy:
             return load(getattr(a, name))
+        if name in _EXITS and running.trace and is_native(a) and (proxy := wrap(a)).is_traced and hasattr(a, name):
+            return (lambda **_: proxy) if name == "numpy" else getattr(proxy, name)
         a = load(a)
         cls: Any = type(a)
         descriptor = getattr(cls, name, None)

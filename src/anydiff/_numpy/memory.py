@@ -15,7 +15,7 @@ import numpy as np
 
 from anydiff._numpy.steps import Step, retake
 from anydiff._numpy.trace import Trace, refuse
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 # Slices joined end to end beat a gather while there are at most this many more of them than pieces.
 _SPARE_SLICES = 8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -12,67 +13,111 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
-from anydiff._numpy.values import INERT, array, find, is_native, load, wrap
-from anydiff._protocol.framework import dtype_name
-from anydiff._running.blame import is_our_module
+from anydiff._numpy.values import INERT, array, find, is_native, lift, load, wrap
+from anydiff._protocol.arrays import dtype_name
 from anydiff._values import tree
+from anydiff._values.arguments import unwrapped
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
 _MAX_DEPTH = 6
 
 
-def call_native(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    outer = running.trace
-    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
-    if name == "namespace" and is_our_module(module) and reaches_proxy(args):
+def call_anydiff(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Like the plain call, it gives NumPy's meaning to its results unless it is given a framework's arrays."""
+    if getattr(function, "__name__", "") == "namespace" and _holds_proxies(args):
         return np
-    if name in _CONSTRUCTORS and args and not is_our_module(module) and find(args[0]) is not None:
-        dtype = kwargs.get("dtype", args[1] if len(args) > 1 else None)
-        a = array(args[0])
-        return a.astype(a.dtype if dtype is None else getattr(dtype, "__name__", None) or dtype_name(dtype))
-    leaves, structure = tree.flatten((args, kwargs))
-    leaves = [load(leaf) for leaf in leaves]
-    trace = next((leaf.tracing for leaf in leaves if type(leaf) is Proxy), None)
-    unwrapped = [_unwrap(leaf, outer) for leaf in leaves]
-    if any(a is not b for a, b in zip(leaves, unwrapped, strict=True)):
-        args, kwargs = tree.unflatten(structure, unwrapped)
-    running.trace = None
+    is_numpy = not any(map(is_native, tree.flatten((args, kwargs))[0]))
+    return _call(function, args, kwargs, rewraps=is_numpy)
+
+
+def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs: Any) -> Any:
+    """What a framework's function returns is the framework's own array, with the framework's meaning."""
+    found = find((args, kwargs))
+    if (trace := running.trace or (found and found.tracing)) is None:
+        return function(*args, **kwargs)
+    framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
+    contact.called_framework = True
+    is_own = not module or module.partition(".")[0].removesuffix("lib") == framework.host().requires
+    if is_own and name in _CONSTRUCTORS and args and find(args[0]) is not None:
+        return _constructed(trace, *args, **kwargs)
+    if is_own and not (framework.takes_numpy or contact.lenient) and _holds_proxies((args, kwargs)):
+        contact.asked_for_native = True
+        if name.startswith("is_tensor"):
+            return False
+        raise TypeError(f"{framework.name}'s {name or 'function'} does not take NumPy arrays")
+    return _call(function, args, kwargs, rewraps=framework.traces_numpy)
+
+
+def _holds_proxies(value: Any) -> bool:
+    return any(type(load(leaf)) is Proxy for leaf in tree.flatten(value)[0])
+
+
+def _constructed(trace: Trace, data: Any, dtype: Any = None, *_: Any, device: Any = None, **options: Any) -> Any:
+    a = array(data)
+    a = a.astype(a.dtype if dtype is None else getattr(dtype, "__name__", None) or dtype_name(dtype))
+    if trace.framework.traces_numpy:
+        return a
+    value = trace.framework.copy(lift(trace, a))
+    return value if device is None else trace.xp.asarray(value, device=device)
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Any, rewraps: bool) -> Any:
+    outer = running.trace
+    given, structure = tree.flatten((args, kwargs))
+    loaded = [load(leaf) for leaf in given]
+    leaves = [_unwrap(leaf, outer) for leaf in loaded]
+    proxies = {id(a): proxy for proxy, a in zip(loaded, leaves, strict=True) if type(proxy) is Proxy}
+    if any(a is not b for a, b in zip(given, leaves, strict=True)):
+        args, kwargs = tree.unflatten(structure, leaves)
+    running.trace, before, unwrapped.ids = None, unwrapped.ids, proxies
     try:
         value = function(*args, **kwargs)
     finally:
-        running.trace = outer
-    if trace is None and outer is None:
-        return value
-    if isinstance(value, tuple) and tree.split(value) is None:
-        return type(value)([_rewrap(item, trace, outer) for item in value])
-    leaves, structure = tree.flatten(value)
-    wrapped = [_rewrap(leaf, trace, outer) for leaf in leaves]
-    return (
-        value
-        if all(a is b for a, b in zip(leaves, wrapped, strict=True))
-        else tree.unflatten(structure, wrapped)
-    )
+        running.trace, unwrapped.ids = outer, before
+    trace = outer or next((proxy.tracing for proxy in proxies.values()), None)
+
+    def rewrap(leaf: Any) -> Any:
+        if trace is None or not is_native(leaf):
+            return leaf
+        if not rewraps:  # A function of trees gives its leaves back as they were.
+            return proxies[id(leaf)] if id(leaf) in proxies and "tree" in (function.__module__ or "") else leaf
+        is_traced = trace.framework.owns(type(leaf)) and trace.framework.is_traced(leaf)
+        return wrap(leaf, trace) if proxies or is_traced else leaf
+
+    return _mapped(rewrap, value)
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` of each leaf. It stays the same object if no leaf changes."""
+    if isinstance(value, tuple) and tree.split(value) is None:  # Such as the results of torch's `sort`.
+        items = [*map(function, value)]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    leaves, structure = tree.parts(value)
+    changed = [*map(function, leaves)]
+    return value if all(map(operator.is_, changed, leaves)) else tree.unflatten(structure, changed)
 
 
 def _unwrap(leaf: Any, outer: Trace | None) -> Any:
     if type(leaf) is Proxy:
         return leaf.concrete() if leaf.tracing.closed else leaf.native
     is_callback = isinstance(leaf, (types.FunctionType, types.MethodType, functools.partial))
-    if not (is_callback and outer and reaches_proxy(leaf)):
-        return leaf
-    from anydiff._numpy.front import run  # It imports this module.
-
-    return functools.wraps(leaf)(lambda *args, **kwargs: run(leaf, outer, args, kwargs))
-
-
-def _rewrap(leaf: Any, trace: Trace | None, outer: Trace | None) -> Any:
-    """Results that are constants, of calls that were given no proxy, stay what they are."""
-    if is_native(leaf) and (
-        trace or (outer and outer.framework.owns(type(leaf)) and outer.framework.is_traced(leaf))
-    ):
-        return wrap(leaf, outer or trace)
+    if is_callback and outer and reaches_proxy(leaf):
+        return functools.wraps(leaf)(lambda *args, **kwargs: _call_back(leaf, outer, args, kwargs))
     return leaf
+
+
+def _call_back(function: Callable[..., Any], outer: Trace, args: Any, kwargs: Any) -> Any:
+    """Run a function that closes over the proxies of `outer`, for a caller that knows none."""
+    if (inner := running.trace) is not None:  # An operator runs it through the front end anyway.
+        inner.shadows = {**outer.shadows, **inner.shadows}
+        return Proxy.handle("python", function)(*args, **kwargs)
+    running.trace = outer
+    try:
+        value = Proxy.handle("python", function)(*args, **kwargs)
+        return _mapped(lambda leaf: _unwrap(load(leaf), None), value)
+    finally:
+        running.trace = None
 
 
 def reaches_proxy(value: Any, depth: int = 0, seen: set[int] | None = None) -> bool:

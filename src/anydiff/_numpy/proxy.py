@@ -14,14 +14,15 @@ from anydiff._numpy import refusals
 from anydiff._numpy.memory import Memory
 from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import Trace, refuse
-from anydiff._protocol.framework import Array, Spec, dtype_name
+from anydiff._protocol.arrays import Array, Spec, dtype_name
 from anydiff._values.arrays import is_abstract
+from anydiff._values.frames import running_line
 
 ARRAY, SCALAR, PYTHON = range(3)
 """What a proxy stands for: an `ndarray`, a NumPy scalar, or a Python number, which adapts its precision."""
 
-Route: TypeAlias = Literal["numpy", "native", "python"]
-"""How a function is run: as one that dispatches on arrays, as a framework's or anydiff's, or as any other."""
+Route: TypeAlias = Literal["numpy", "framework", "native", "python"]
+"""How a function is run: as one that dispatches on arrays, as a framework's, as anydiff's, or as any other."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -125,10 +126,16 @@ class Proxy:
         a = self.tracing.concrete(self.native)
         return a.astype(self.dtype) if self.kind == ARRAY else a[()] if self.kind == SCALAR else a.item()
 
+    def as_step(self) -> Any:
+        """`concrete`, for a result that is piecewise constant in it."""
+        if self.tracing.observed is not None and self.dtype.kind in "fc" and self.is_traced:
+            self.tracing.observed.doubt("branch")
+        return self.concrete()
+
     def shown(self) -> Any:
         """`concrete`, for printing: NaN or zero stands in for what is not known yet."""
         if not self.tracing.closed and self.tracing.formatted is None and self.dtype.kind in "fc":
-            self.tracing.formatted = refusals.user_line().place
+            self.tracing.formatted = running_line().place
         if not self.is_abstract:
             return self.concrete()
         return np.full(self.shape, np.nan if self.dtype.kind in "fc" else 0, self.dtype)[()]
@@ -181,10 +188,10 @@ class Proxy:
     def __bool__(self) -> bool:
         if getattr(self, "repeats", False):
             refuse(*refusals.CACHE_HIT)
-        return bool(self.concrete())
+        return bool(self.as_step())
 
     def __int__(self) -> int:
-        return int(self.concrete())
+        return int(self.as_step())
 
     def __index__(self) -> int:
         return operator.index(self.concrete())
@@ -232,7 +239,7 @@ class Proxy:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return Proxy.handle("native", function)(*args, **(kwargs or {}))
+        return Proxy.handle("framework", function)(*args, **(kwargs or {}))
 
     def __anydiff_call__(self, function: Any, args: Any, kwargs: Any) -> Any:
         return Proxy.handle("native", function)(*args, **(kwargs or {}))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._numpy.trace import Trace
-from anydiff._protocol.framework import Array, dtype_name
+from anydiff._protocol.arrays import Array, dtype_name
 
 _MOST_STEPS = 24
 _HARMLESS = 0.625

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from anydiff._numpy import refusals
-from anydiff._protocol.framework import Array, Framework, dtype_name
+from anydiff._protocol.arrays import Array, dtype_name
+from anydiff._protocol.framework import Framework
+from anydiff._protocol.retries import outcome
+from anydiff._values.observations import OBSERVED
 from anydiff._values.arrays import framework_of, to_numpy
 
 if TYPE_CHECKING:
@@ -18,16 +23,31 @@ if TYPE_CHECKING:
 _NARROW = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
 
 
+class Contact:
+    """How one run stands to the framework beneath it."""
+
+    def __init__(self, lenient: bool) -> None:
+        self.lenient = lenient
+        """Whether proxies may also do what only the framework's arrays can, so that no plain call would run."""
+        self.called_framework = False
+        self.asked_for_native = False
+        """Whether the function would have done something else, or would have got further, on those arrays."""
+
+
 class Trace:
-    def __init__(self, like: Array, outer: Trace | None = None) -> None:
+    def __init__(self, like: Array, contact: Contact | None = None) -> None:
+        self.contact = contact or Contact(lenient=True)
+        self.observed = OBSERVED.get()
+        self.has_gaps = False
+        """Whether data may hold NaN, for missing values, so that any step can spoil a discarded entry's slope."""
         self.framework: Framework = framework_of(like)
         self.xp = self.framework.namespace(like)
         self.device = self.framework.device(like)
         self.closed = False
-        self.shadows: dict[int, Shadow] = dict(outer.shadows) if outer else {}
+        self.shadows: dict[int, Shadow] = {}
         """The NumPy arrays that traced values were written into, by the identity of their memory's owner."""
-        self.lent: dict[int, tuple[Any, Array]] = {}
-        """Read-only NumPy views of untraced arguments, by identity, each with the argument itself."""
+        self.lent: dict[int, Any] = {}
+        """The read-only arguments, by identity. They cannot change, so they need not be copied."""
         self.touched: dict[int, tuple[Any, Any]] = {}
         """Containers that may outlive the run with a proxy inside, each with what it held before."""
         self.failure: Exception | None = None
@@ -49,9 +69,15 @@ class Trace:
     def constant(self, a: Any, dtype: np.dtype[Any]) -> Array:
         """The framework's array for a NumPy value. It is a copy: the function may write to `a` later."""
         name = self.available(dtype)
-        if id(a) in self.lent and dtype_name(a.dtype) == name:
-            return self.lent[id(a)][1]
-        return self.framework.adopt(np.array(a, dtype=name, order="C"), self.device)
+        is_lent = id(a) in self.lent and dtype_name(a.dtype) == name
+        a = _writable(a) if is_lent else np.array(a, dtype=name, order="C")
+        if dtype.kind == "f" and a.ndim and not self.has_gaps:
+            self.has_gaps = not math.isfinite(np.vdot(a, a))
+        return self.framework.adopt(a, self.device)
+
+    def peek(self, value: Array) -> Any:
+        """`value` as a NumPy array, or `None` if it is abstract. Nothing that `f` computes may depend on it."""
+        return to_numpy(value)
 
     def concrete(self, value: Array) -> Any:
         """`value` as a NumPy array. If it is abstract, the framework's own error for a branch is raised."""
@@ -59,9 +85,7 @@ class Trace:
         if result is None:
             if self.closed:
                 raise refusals.stale()
-            try:
-                bool(self.xp.any(value != 0))
-            except Exception as error:
+            if isinstance(error := outcome(bool, self.xp.any(value != 0)), Exception):
                 self.fail(error)
             self.fail(refusals.unsupported("code that needs its value", "is not known while compiling"))
         return result
@@ -70,6 +94,14 @@ class Trace:
         if not self.closed:
             self.failure = self.failure or error
         raise error
+
+
+def _writable(a: Any) -> Any:
+    """A view that a framework will share rather than copy. Nothing writes to it."""
+    view = a.view()
+    with contextlib.suppress(ValueError):
+        view.flags.writeable = True
+    return view
 
 
 class _Running(threading.local):

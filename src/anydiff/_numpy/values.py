@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import ties
 from anydiff._numpy.memory import Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
 from anydiff._numpy.steps import around_constants, retake, step
 from anydiff._numpy.trace import Trace, refuse, running
-from anydiff._protocol.framework import NUMPY, Array, dtype_name
+from anydiff._protocol.arrays import Array, dtype_name
+from anydiff._protocol.framework import NUMPY
 from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, owner, to_numpy
 
 INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}
@@ -64,6 +66,7 @@ def wrap(value: Array, trace: Trace | None = None) -> Proxy:
                 f"code that runs on {trace.framework.name}",
                 f"cannot follow {framework_of(value).name}'s trace",
             )
+        _note_labels()  # Its framework's methods may mean something else.
         value = convert(value, trace.framework, trace.device)
     return Proxy(
         trace, value, kind=PYTHON if getattr(value, "weak_type", False) and not value.shape else None
@@ -118,7 +121,7 @@ def concrete(value: Any) -> Any:
 
 def on_concrete(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, given its arguments without their derivatives."""
-    return lambda *args, **kwargs: function(*concrete(args), **concrete(kwargs))
+    return lambda *args, **kwargs: function(*substitute(args, Proxy.as_step), **concrete(kwargs))
 
 
 def fixed(value: Any, what: str) -> Any:
@@ -135,6 +138,8 @@ def operand(value: Any) -> Any:
     if (found := find(value)) is None:
         if isinstance(value, (np.ma.MaskedArray, np.matrix)) or hasattr(value, "units"):
             refuse(f"an operation with a {type(value).__name__}")
+        if not isinstance(value, (list, tuple, range)) and type(value) not in (np.ndarray, np.memmap):
+            _note_labels()
         return np.asarray(value)
     if isinstance(value, (list, tuple)):
         items = [array(item) for item in value]
@@ -147,6 +152,12 @@ def operand(value: Any) -> Any:
             found.tracing, found.tracing.xp.stack([lift(found.tracing, item, dtype) for item in items])
         )
     return operand(value.tolist()) if type(value) is np.ndarray and value.dtype.hasobject else found
+
+
+def _note_labels() -> None:
+    """An object that is taken as bare numbers may have had labels or units."""
+    if running.trace and running.trace.observed:
+        running.trace.observed.doubt("labels")
 
 
 def array(value: Any) -> Any:
@@ -181,6 +192,7 @@ def lift(trace: Trace, a: Any, dtype: np.dtype[Any] | None = None) -> Array:
     if a.dtype.kind == "c" and dtype.kind != "c":
         value = trace.xp.real(value)
     if dtype.kind in "iu":
+        ties.watch(trace, "trunc", [a])
         value = trace.framework.stop_gradient(value)
     name = trace.available(dtype)
     return value if dtype_name(value.dtype) == name else trace.framework.astype(value, name)
@@ -200,6 +212,7 @@ def elementwise(
     operands: Sequence[Any],
     dtypes: Sequence[Any],
     is_singular: bool,
+    name: str = "",
 ) -> Any:
     """`function` of the framework's arrays for `operands`. It `is_singular` if its slope can be infinite."""
     arguments = [lift(trace, a, dtype) for a, dtype in zip(operands, dtypes, strict=False)]
@@ -209,8 +222,10 @@ def elementwise(
     value = result(trace, function(*arguments))
     if type(value) is Proxy and value.dtype.kind in "fc":
         earlier = [a.step if type(a) is Proxy and a.dtype == value.dtype else None for a in operands]
-        if is_singular or any(earlier):
+        if is_singular or trace.has_gaps or any(earlier):
             value.step = step(function, arguments, earlier)
+        if is_singular and trace.observed is not None:
+            ties.watch_slope(trace, name, operands, value)
     return value
 
 
@@ -232,6 +247,7 @@ def call(name: str, *operands: Any, dtype: Any = None, **options: Any) -> Any:
     dtype = result_type(*arrays) if dtype is None else np.dtype(dtype)
     if trace is None:
         return function(*[np.asarray(a, dtype) for a in arrays], **options)
+    ties.watch(trace, name, arrays, **options)
     values = function(*[lift(trace, a, dtype) for a in arrays], **options)
     if isinstance(values, (tuple, list)):
         return tuple(result(trace, value) for value in values)

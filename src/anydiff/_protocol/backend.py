@@ -5,20 +5,33 @@ from __future__ import annotations
 import dataclasses
 import difflib
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Flat, Framework
+from anydiff._protocol.arrays import Array, Arrays, Flat
+from anydiff._protocol.framework import NUMPY, Framework
 from anydiff.errors import BackendConfigError
-
-if TYPE_CHECKING:
-    from anydiff._calls.request import Executor, Request
-    from anydiff._values.arguments import Arguments
-    from anydiff._values.coordinates import Coordinates
 
 Mode: TypeAlias = Literal["forward", "reverse"]
 Linearization: TypeAlias = tuple[Arrays, Flat | None, Flat | None]
 
 BACKEND_CLASSES: list[type[Backend]] = []
+
+
+class Coordinates:
+    """Translates between a position in the raveled `x` and the tree that the user knows."""
+
+    size: int
+
+    def name(self, position: int) -> str:
+        """Such as `x['w'][0, 2]`."""
+        raise NotImplementedError
+
+    def spread(self, value: Any, default: float) -> Array:
+        """One float for each entry, from a tree like `x` in which a number or `None` may cover a subtree.
+
+        A mapping or a sequence may stand for any container. Raises `ValueError` if `value` does not fit.
+        """
+        raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,14 +140,6 @@ class Backend:
 
     def first_order(self) -> Backend:
         """The backend that runs the user's function."""
-        return self
-
-    def _delegate(self, request: Request) -> Executor | None:
-        """For a backend made of others, such as `Sparse`: what runs `request` in the core's place."""
-        return None
-
-    def _choose(self, f: Callable[..., Any], arguments: Arguments, arrays: Arrays) -> Backend:
-        """The backend that differentiates a wrapped `f` in this call."""
         return self
 
     def modes(self) -> tuple[Mode, ...]:

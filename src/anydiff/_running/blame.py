@@ -1,74 +1,76 @@
-"""Reading an exception: whose fault it is, at which of the user's lines, and what to do about it."""
+"""Reading an exception: whose fault it is, and what to tell the user about it."""
 
 from __future__ import annotations
 
 import contextlib
 import dis
-import inspect
-import linecache
-import os
-import warnings
-from types import FrameType, FunctionType, TracebackType
-from typing import Any
+from types import TracebackType
+from typing import Any, TypeVar
 
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.registry import loaded_frameworks
+from anydiff._values import frames
 from anydiff._values.describe import name_and_place
 from anydiff.errors import DifferentiationError, UntraceableError
 
-_STANDARD = (os.path.dirname(os.__file__), "<frozen")
+E = TypeVar("E", bound=BaseException)
 
 
-def is_our_module(name: object) -> bool:
-    return str(name).partition(".")[0].partition("_")[0] == "anydiff"
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return is_our_module(frame.f_globals.get("__name__"))
-
-
-def _is_users(frame: FrameType) -> bool:
-    return _is_users_file(frame.f_code.co_filename, frame.f_globals)
-
-
-def is_users_code(f: FunctionType) -> bool:
-    return _is_users_file(f.__code__.co_filename, f.__globals__)
-
-
-def _is_users_file(path: str, scope: dict[str, Any]) -> bool:
-    installed = "site-packages" in path or "dist-packages" in path
-    return not (installed or path.startswith(_STANDARD) or is_our_module(scope.get("__name__")))
-
-
-def _entries(error: BaseException) -> list[TracebackType]:
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    return entries
-
-
-def settle(error: BaseException) -> None:
-    """Mark `error` as judged, so that no enclosing call tries its own function again because of it."""
+def judged(error: E) -> E:
+    """`error`, marked so that no enclosing call tries its own function again because of it."""
     with contextlib.suppress(AttributeError):
         error._anydiff_settled = True  # type: ignore[attr-defined]
+    return error
 
 
-def is_settled(error: BaseException) -> bool:
+def is_judged(error: BaseException) -> bool:
     return hasattr(error, "_anydiff_settled")
 
 
 def is_final(error: BaseException) -> bool:
     """Whether `error` is judged already, is a structured error about something else, or is the user's `raise`."""
-    if is_settled(error):
+    if is_judged(error):
         return True
     if isinstance(error, DifferentiationError):
         return not isinstance(error, UntraceableError)
-    last = _entries(error)[-1]
-    return (
-        _is_users(last.tb_frame)
-        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    )
+    last = frames.traceback_of(error)[-1]
+    instruction = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
+    return instruction == "RAISE_VARARGS" and frames.origin_of(last.tb_frame) == "user"
+
+
+def is_about_tracing(error: Exception, framework: Framework) -> bool:
+    return isinstance(error, UntraceableError) or framework.blames_trace(error)
+
+
+def met_a_tracer(error: Exception) -> bool:
+    """Whether any framework says that `error` came from one of its traced values."""
+    return not is_final(error) and any(kind.blames_trace(error) for kind in loaded_frameworks())
+
+
+def passed_through(error: BaseException, package: str | None) -> bool:
+    """Whether `error` came out of `package`, which may have hidden its frames."""
+    if package and any(package in text.lower() for text in (str(error), *getattr(error, "__notes__", ()))):
+        return True
+    modules = (frames.module_of(entry.tb_frame) for entry in frames.traceback_of(error))
+    return any(module.partition(".")[0] == package for module in modules)
+
+
+def are_alike(first: Exception, second: Exception) -> bool:
+    return type(first) is type(second) and frames.failing_line(first) == frames.failing_line(second)
+
+
+def for_user(error: Exception, f: Any, backend: Backend, x: object = None) -> BaseException:
+    """What a public call raises: a wrapped function's exception as itself, any other with the call's facts."""
+    failure: BaseException = error
+    for framework in loaded_frameworks():
+        if isinstance(failure, Exception):
+            failure = framework.recover(failure)
+        if isinstance(failure, Exception) and framework.lacks_mode(failure):
+            failure = _missing_mode(failure, backend)
+    annotate(failure, f, backend, x)
+    _trim(failure)
+    return failure
 
 
 def annotate(error: BaseException, f: Any, backend: Backend | None, x: object = None) -> None:
@@ -81,42 +83,18 @@ def annotate(error: BaseException, f: Any, backend: Backend | None, x: object = 
     error.backend = error.backend or backend
 
 
-def trim(error: BaseException) -> None:
+def _trim(error: BaseException) -> None:
     """Drop anydiff's frames from the traceback, and the frameworks' frames that come before the user's."""
-    entries = _entries(error)
-    first = next((i for i, entry in enumerate(entries) if _is_users(entry.tb_frame)), None)
-    if first is None and not isinstance(error, DifferentiationError):
+    entries = frames.traceback_of(error)
+    origins = [frames.origin_of(entry.tb_frame) for entry in entries]
+    if "user" not in origins and not isinstance(error, DifferentiationError):
         return
+    first = origins.index("user") if "user" in origins else len(origins)
     chain = None
-    for entry in reversed(entries[first:] if first is not None else []):
-        if not _is_ours(entry.tb_frame):
+    for entry, origin in reversed([*zip(entries, origins, strict=True)][first:]):
+        if origin != "anydiff":
             chain = TracebackType(chain, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = chain
-
-
-def passed_through(error: BaseException, package: str | None) -> bool:
-    """Whether `error` came out of `package`, which may have hidden its frames."""
-    if package and any(package in text.lower() for text in (str(error), *getattr(error, "__notes__", ()))):
-        return True
-    return any(
-        str(e.tb_frame.f_globals.get("__name__")).partition(".")[0] == package for e in _entries(error)
-    )
-
-
-def _where(error: BaseException, in_f: bool = True) -> str:
-    """The user's last line on the way to `error`, with its source."""
-    entries = [entry for entry in _entries(error) if not _is_ours(entry.tb_frame)]
-    entries = [entry for entry in entries if _is_users(entry.tb_frame)][-1:] or entries[:in_f]
-    if not entries:
-        return "."
-    path, line = entries[0].tb_frame.f_code.co_filename, entries[0].tb_lineno
-    source = linecache.getline(path, line).strip()
-    return f", at {os.path.basename(path)}:{line}" + (f":\n    {source}" if source else ".")
-
-
-def _reason(error: BaseException) -> str:
-    text = str(error).strip().partition("\n")[0]
-    return f"  cause:    {type(error).__name__}: {text[:140]}{'...' if len(text) > 140 else ''}"
 
 
 def summary(error: BaseException) -> str:
@@ -124,21 +102,29 @@ def summary(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".:")[:300] or type(error).__name__
 
 
-def warn(message: str) -> None:
-    """Warn from the line that called into anydiff."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and _is_ours(frame):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+def _where(error: BaseException) -> str:
+    line = frames.failing_line(error)
+    if line is frames.UNKNOWN:
+        return "."
+    return f", at {line.place}" + (f":{line.quoted}" if line.quoted else ".")
+
+
+def _caused_by(cause: BaseException, message: str, advice: str) -> UntraceableError:
+    text = str(cause).strip().partition("\n")[0]
+    reason = f"  cause:    {type(cause).__name__}: {text[:140]}{'...' if len(text) > 140 else ''}"
+    error = UntraceableError(f"{message}{_where(cause)}\n{reason}", advice)
+    error.__cause__ = cause
+    return error
 
 
 def untraceable(error: BaseException, tracer: Framework, works_on: Framework | None) -> UntraceableError:
     """The error for a function that failed under `tracer` but runs on plain arrays of `works_on`."""
-    foreign = works_on not in (None, NUMPY, tracer)
-    inner = works_on.host() if works_on and foreign else "FiniteDiff()"
-    kind = f"{works_on.name} code" if works_on and foreign else "code"
-    return UntraceableError(
-        f"`<f>` handed a traced value to {kind} that {tracer.name} cannot see into{_where(error)}\n{_reason(error)}",
+    kind, inner = "code", "FiniteDiff()"
+    if works_on is not None and works_on not in (NUMPY, tracer):
+        kind, inner = f"{works_on.name} code", str(works_on.host())
+    return _caused_by(
+        error,
+        f"`<f>` handed a traced value to {kind} that {tracer.name} cannot see into",
         "Wrap the function that makes this call, or give it a rule with `custom_rule` or `implicit`:\n"
         f"    g = anydiff.DifferentiateWith(g, anydiff.{inner})",
     )
@@ -146,17 +132,23 @@ def untraceable(error: BaseException, tracer: Framework, works_on: Framework | N
 
 def closure(error: BaseException | None = None) -> UntraceableError:
     """The error for a function that is only ever given plain values, but found a traced one by itself."""
-    where = f"{_where(error)}\n{_reason(error)}" if error else "."
-    return UntraceableError(
-        f"`<f>` reaches a traced value through a closure, a global or an object, where its derivative is lost{where}",
-        "Pass the value as an argument, or apply `anydiff.stop_gradient` to it first if it is meant as a constant.",
-    )
+    message = "`<f>` reaches a traced value through a closure, a global or an object, where its derivative is lost"
+    advice = "Pass the value as an argument, or apply `anydiff.stop_gradient` to it first if it is meant as a constant."
+    return _caused_by(error, message, advice) if error else UntraceableError(f"{message}.", advice)
 
 
-def missing_mode(error: BaseException, backend: Backend | None) -> UntraceableError:
-    """The error for an operation that lacks a derivative in every mode that `backend` may use."""
-    return UntraceableError(
-        f"`<f>` uses an operation that {backend or 'the backend'} has no derivative for{_where(error, False)}\n"
-        + _reason(error),
+def _missing_mode(error: BaseException, backend: Backend) -> UntraceableError:
+    return _caused_by(
+        error,
+        f"`<f>` uses an operation that {backend} has no derivative for",
         "Try the other `mode`, or wrap that operation in `DifferentiateWith` or give it a `custom_rule`.",
     )
+
+
+def with_both(error: Exception, other: Exception, kind: Framework) -> Exception:
+    """`error`, for a function of which it is unclear whether it was written for the arrays of `kind`."""
+    error.add_note(
+        f"On {kind.name} arrays, the function fails too{_where(other)}\n{type(other).__name__}: {summary(other)}"
+    )
+    error.__context__ = error.__context__ or other
+    return error

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import collections
-import linecache
-import random
-import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from types import FrameType
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._protocol.framework import Array, Arrays
+from anydiff._protocol.arrays import Array, Arrays
+from anydiff._protocol.retries import outcome
+from anydiff._running import generators
+from anydiff._values import frames
 from anydiff.errors import UntraceableError
 
 _LADDER = (1.0, 1.25, 1.5, 1.75)
 """Multiples of a nudge. Along them a flow moves `y` evenly, and a branch moves it once or never."""
 _ROUNDING = 4
 """A change of `y` by fewer units in the last place than this is put down to rounding."""
-_LIBRARIES = ("anydiff", "autograd", "jax", "jaxlib", "torch", "numpy", "array_api_compat")
-_OURS = ("anydiff_autograd", "anydiff_jax", "anydiff_torch")
 
 
 class Site(NamedTuple):
@@ -31,8 +28,7 @@ class Site(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        source = linecache.getline(self.file, self.line).strip()
-        return f"{self.call} at {self.file}:{self.line}" + (f"\n    {source}" if source else "")
+        return f"{self.call} at {frames.Line(self.file, self.line, '')}"
 
 
 class Escapes:
@@ -49,17 +45,9 @@ class Escapes:
 
     @staticmethod
     def locate(call: str) -> Site:
-        """The user's line that is running now: the innermost one that is not in an installed package."""
-        frame: FrameType | None = sys._getframe(1)
-        installed = None
-        while frame is not None and frame.f_code is not Escapes.check.__code__:
-            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES + _OURS:
-                site = Site(call, frame.f_code.co_filename, frame.f_lineno)
-                if "-packages" not in site.file:
-                    return site
-                installed = installed or site
-            frame = frame.f_back
-        return installed or Site(call, "<unknown>", 0)
+        """The user's line that is running now."""
+        line = frames.running_line()
+        return Site(call, line.file, line.number)
 
     def leak(self, call: str, value: Array) -> Array | None:
         """Note that the NumPy `value` leaves the trace by `call`. Returns its stand-in, if any."""
@@ -95,7 +83,7 @@ class Escapes:
             shift: Adds a NumPy array to an input.
             rewind: Sets the framework's random generators back to where they are now.
         """
-        rewinds = [*_global_generators(), *([rewind] if rewind else [])]
+        rewinds = [generators.rewinder(), *([rewind] if rewind else [])]
         seen = Escapes()
         result = watch(seen, xs)
         if not seen._counts:
@@ -216,17 +204,6 @@ def _distance(a: Array, b: Array) -> Array:
 
 def _attempt(probe: _Probe, escapes: Escapes) -> Sequence[Array] | None:
     """The outputs, or `None` if the function rejects values that it was never meant to see."""
-    try:
-        with np.errstate(all="ignore"):
-            return probe(escapes)
-    except Exception:
-        return None
-
-
-def _global_generators() -> Iterator[Callable[[], None]]:
-    """For Python's and NumPy's global generators, a function that sets it back to where it is now."""
-    python = random.getstate()
-    yield lambda: random.setstate(python)
-    if "numpy.random" in sys.modules:
-        numpy = np.random.get_state(legacy=False)
-        yield lambda: np.random.set_state(numpy)
+    with np.errstate(all="ignore"):
+        result = outcome(probe, escapes)
+    return None if isinstance(result, Exception) else result

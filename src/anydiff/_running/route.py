@@ -1,197 +1,170 @@
-"""Running a user's function on a backend's arrays. The first run finds out how; later runs do the same."""
+"""Which arrays the user's function is run on. This file alone decides it.
+
+- `numpy`: the caller holds NumPy values, so the plain call defines the function. The front end carries it out.
+- `native`: the function gets the backend's own arrays, because the caller holds a framework's, or because it cannot
+  run on NumPy's.
+- `mixed`: it runs on neither alone. The front end takes it, and lets it call the framework's methods too.
+- `plain`: the backend only evaluates it.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+import numpy as np
+
+from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import NO_SCOPE, NUMPY, Array, Arrays, Framework, Runner
+from anydiff._protocol.execution import Lender
+from anydiff._protocol.framework import NUMPY
 from anydiff._protocol.registry import framework_for, loaded_frameworks
-from anydiff._running import blame
-from anydiff._values.arrays import convert, framework_of, owner, value_of
-from anydiff.errors import UntraceableError
+from anydiff._protocol.retries import outcome
+from anydiff._running import blame, links
+from anydiff._running.evaluated import Caller, Evaluated
+from anydiff._running.failures import Failure
+from anydiff._values import frames
+from anydiff._values.arrays import convert, device_beside, owner
+from anydiff._values.placement import Placement, at_precision_of
 
-Caller: TypeAlias = Callable[[Callable[..., Any], Arrays], tuple[Arrays, Any]]
-"""`(f, arrays) -> (differentiated outputs, anything else)`: calls `f` with `arrays` in their places."""
+if TYPE_CHECKING:
+    from anydiff._numpy.trace import Contact
+
+Route: TypeAlias = Literal["numpy", "native", "mixed"]
+
+_ABOUT_VALUES = (NameError, ArithmeticError, np.linalg.LinAlgError, Warning)
+"""Another kind of array could only hide these."""
+
+
+def routed(f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool) -> Traced | Evaluated:
+    """`f` as `backend` needs it, for a caller whose arrays have this `placement`."""
+    if backend.exact:
+        return Traced(f, backend, placement, holds_numpy)
+    kinds = (NUMPY,) if holds_numpy else (placement.framework, NUMPY)
+    return Evaluated(f, (*kinds, *loaded_frameworks()), placement.x64, placement.device)
+
+
+class NeedsPrecisionOfX(Exception):
+    """A function that was allowed float64 beside a narrower `x` has turned out to use the framework itself."""
 
 
 class Traced:
-    """A function that an exact backend sees into: natively, or else through the NumPy front end."""
+    """A function that an exact backend sees into. It keeps to the route that last worked."""
 
-    def __init__(self, f: Callable[..., Any], backend: Backend) -> None:
-        self._f = self.form = f
-        self._framework = framework_for(backend)
-        self.direct = self._framework.runner(getattr(backend, "check_cuts", True))
-        """Runs the `form` that has worked so far, and diagnoses nothing."""
-        self._untraced = self._framework.runner(False)
+    def __init__(self, f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool) -> None:
+        self.f, self.framework, self.holds_numpy = f, framework_for(backend), holds_numpy
+        self.route: Route = "numpy" if holds_numpy else "native"
+        self.why = "it is given NumPy values" if holds_numpy else "it is given a framework's arrays"
+        self.widened = False
+        """Whether its next run is in a float64 scope although `x` is narrower, as only NumPy code may be."""
+        self._placement, self._lender = placement, Lender()
+        self._checks_link = checks_cuts = getattr(backend, "check_cuts", True)
+        self._runner, self._untraced_runner = self.framework.runner(checks_cuts), self.framework.runner(False)
 
+    @frames.entrance
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        form = self.form
-        try:
-            return self._run(form, call, xs, constants)
-        except Exception as error:
-            if self._framework.lacks_mode(error):
-                raise
-            try:
-                return self._recover(error, form, call, xs, constants)
-            except Exception as verdict:
-                if not self._framework.lacks_mode(verdict):
-                    blame.settle(verdict)
-                raise
+        route, contact, failure = self.route, None, None
+        while True:
+            if route == "native":
+                result = outcome(self._natively, call, xs, constants)
+            else:
+                contact = _front_end().Contact(lenient=route == "mixed")
+                result = outcome(self._through_front_end, contact, call, xs, constants)
+            if self.widened:
+                self._check_precision(route, contact)
+            if not isinstance(result, Exception):
+                if failure:
+                    self.route, self.why = route, failure.why(route)
+                return result
+            if self.framework.lacks_mode(result) or self.framework.recover(result) is not result:
+                raise result
+            failure = failure or Failure(self.f, self.framework, self.holds_numpy, call, [*xs, *constants])
+            failure.add(route, result, contact)
+            if (following := self._after(route, result, contact, failure)) is None:
+                raise blame.judged(failure.verdict())
+            route = following
 
-    def _run(
-        self, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
-    ) -> tuple[Arrays, Any]:
-        runner = self.direct if xs else self._untraced
-        return runner(lambda xs, constants: call(form, [*xs, *constants]), xs, constants)
+    def _after(self, route: Route, error: Exception, contact: Contact | None, failure: Failure) -> Route | None:
+        """The route that is left when one has failed."""
+        if route == "mixed" or blame.is_judged(error):
+            return None
+        if route == "native":
+            return None if blame.is_final(error) else "mixed"
+        assert contact is not None
+        if contact.asked_for_native:
+            return "native"
+        if blame.is_final(error):
+            return None
+        if blame.is_about_tracing(error, self.framework) or (own := failure.on_numpy) is None:
+            # The plain call runs, but the front end cannot follow it. Only a framework's code may do better.
+            return "native" if contact.called_framework else None
+        # A method such as torch's `x.max(0)` may have been meant, which makes NumPy's fail in many ways.
+        has_other_methods = bool(self.framework.unlike_numpy) and not isinstance(own, _ABOUT_VALUES)
+        return "native" if has_other_methods or isinstance(own, (TypeError, AttributeError)) else None
 
     def use_front_end(self) -> bool:
-        """Run through the NumPy front end from now on. Returns whether that is a change."""
-        from anydiff._numpy import from_numpy
+        """Leave the native route, whose tape forbids a write that NumPy allows. Returns whether that is a change."""
+        if self.route != "native":
+            return False
+        self.route, self.why = "mixed", "it writes to an array that its pullback needs"
+        return True
 
-        native = self.form is self._f
-        if native:
-            self.form = from_numpy(self._f)
-        return native
+    def _check_precision(self, route: Route, contact: Contact | None) -> None:
+        self.widened = False
+        if route != "numpy" or (contact and (contact.called_framework or contact.asked_for_native)):
+            raise NeedsPrecisionOfX
 
-    def _recover(
-        self, native: Exception, form: Callable[..., Any], call: Caller, xs: Arrays, constants: Arrays
+    def _natively(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        if constants and self.holds_numpy:
+            constants = self._converted(constants, xs)
+        runner, f = self._runner if xs else self._untraced_runner, self.f
+
+        def run(xs: Arrays) -> tuple[Arrays, Any]:
+            return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)
+
+        if not (self._checks_link and xs):
+            return run(xs)
+        result = links.checked(run, xs, self.framework)
+        self._checks_link = False
+        return result
+
+    def _converted(self, constants: Arrays, xs: Arrays) -> Arrays:
+        """NumPy's arrays among the further arguments, in a form that mixes with the framework's."""
+        framework = self.framework
+        device = device_beside(xs[0], framework) if xs else None
+        constants = [at_precision_of(self._placement, c) if owner(c) else c for c in constants]
+        if framework.traces_numpy:
+            return constants
+        return [convert(c, framework, device) if owner(c) else c for c in constants]
+
+    def _through_front_end(
+        self, contact: Contact, call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:
-        framework, second = self._framework, native
-        if blame.is_final(native) or framework.recover(native) is not native:
-            raise native
-        if form is self._f:
-            from anydiff._numpy import from_numpy
+        f = functools.partial(_front_end().run, self.f, contact)
+        runner = self._runner if xs else self._untraced_runner
+        if contact.lenient:
+            constants = self._converted(constants, xs) if self.holds_numpy else constants
+            return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)
 
-            try:
-                result = self._run(form := from_numpy(self._f), call, xs, constants)
-            except Exception as error:
-                second = error
-            else:
-                self.form = form
-                return result
-            if blame.is_final(second) or framework.lacks_mode(second):
-                raise second from second.__cause__
-        if any(kind.blames_trace(native) for kind in loaded_frameworks() if kind is not framework):
-            raise blame.closure(native) from native
-        works_on = self._plain_framework(native, call, [*xs, *constants])
-        blamed = [e for e in (second, native) if isinstance(e, UntraceableError) or framework.blames_trace(e)]
-        if works_on is None and not blamed:
-            raise native
-        told = [error for error in blamed if isinstance(error, UntraceableError)]
-        if told and works_on in (None, NUMPY, framework):
-            # Where the framework's own code was cut, the front end has nothing to add.
-            best = told[-1] if works_on is framework else told[0]
-            raise best from best.__cause__ or (None if best is native else native)
-        raise blame.untraceable(native, framework, works_on) from native
+        def run(_: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+            # The runner watches any calls of the framework for cuts. NumPy's errors are not for it to mend,
+            # so they pass through it as a result with no outputs.
+            def invoke(xs: Arrays, _: Arrays) -> tuple[Arrays, Any]:
+                result = outcome(call, f, [*xs, *constants])
+                return ((), result) if isinstance(result, Exception) else result
 
-    def _plain_framework(self, error: Exception, call: Caller, arrays: Arrays) -> Framework | None:
-        """A framework on whose untraced arrays the function runs. If there is one, tracing it is what failed."""
-        values = [value_of(a) if owner(a) else a for a in arrays]
-        if any(value is None for value in values):
-            return None
-        # Some frameworks' functions take NumPy arrays too, so one that the error came from is tried first.
-        others = [kind for kind in loaded_frameworks() if kind is not self._framework]
-        suspects = [kind for kind in others if blame.passed_through(error, kind.host().requires)]
-        # JAX clamps an index and torch takes any integer, so only a fault of types is a reason to try them.
-        strangers = others if isinstance(error, (TypeError, AttributeError)) else []
-        for framework in dict.fromkeys((*suspects, NUMPY, self._framework, *strangers)):
-            with contextlib.suppress(Exception), framework.scope(True):
-                call(self._f, [convert(a, framework, copy=True) if owner(a) else a for a in values])
-                return framework
-        return suspects[0] if suspects and strangers else None
+            outputs, extra = runner(invoke, xs, ())
+            if isinstance(extra, Exception):
+                raise extra
+            return outputs, extra
+
+        return self._lender(run, (), constants) if constants else run((), ())
 
 
-class Evaluated:
-    """A function that is only evaluated, between NumPy arrays. It gets the first kind of array that it accepts."""
+@functools.cache
+def _front_end() -> Any:
+    """It takes a while to import, which code on a framework's arrays is spared."""
+    from anydiff import _numpy
 
-    def __init__(
-        self, f: Callable[..., Any], kinds: Sequence[Framework], x64: bool, device: Any = None
-    ) -> None:
-        self._f, self._kinds, self._x64, self._device = f, tuple(dict.fromkeys(kinds)), x64, device
-        self._runners = {kind: kind.runner(False) for kind in self._kinds}
-        self._first = self._kinds[0]
-        self.closed_over: list[Array] = []
-        """Its last outputs that a framework recorded though no transformation is running."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Evaluated, (
-            self._f,
-            self._kinds,
-            self._x64,
-            self._device if self._kinds[0] is self._first else None,
-        )
-
-    def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        errors: list[Exception] = []
-        for kind in self._kinds:
-            try:
-                result = self._run(kind, call, xs, constants)
-            except Exception as error:
-                errors.append(error)
-                wrong_kind = kind is not NUMPY or isinstance(error, (TypeError, AttributeError))
-                if blame.is_settled(error) or not wrong_kind or (kind is NUMPY and blame.is_final(error)):
-                    break
-                continue
-            self._kinds = (kind,)
-            return result
-        # Of several failures, one that is not about the kind of array is the function's own.
-        own = [
-            e for e in errors if not isinstance(e, (TypeError, AttributeError, Warning)) or blame.is_final(e)
-        ]
-        failure = (own or errors)[0]
-        if not blame.is_final(failure) and any(kind.blames_trace(failure) for kind in loaded_frameworks()):
-            failure, cause = blame.closure(failure), failure
-            failure.__cause__ = cause
-        blame.settle(failure)
-        raise failure
-
-    def on_numpy(self) -> tuple[Callable[..., Any], Runner, contextlib.AbstractContextManager[Any]] | None:
-        """The function, its runner and its scope, once it is known to take NumPy arrays."""
-        return (self._f, self._runners[NUMPY], isolated(self._x64)) if self._kinds == (NUMPY,) else None
-
-    def _run(self, kind: Framework, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        def invoke(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-            return call(self._f, [*xs, *constants])
-
-        with isolated(self._x64):
-            if kind is not NUMPY:
-                device = self._device if kind is self._first else None
-                xs = [convert(x, kind, device, copy=True) for x in xs]
-                constants = [convert(c, kind, device) if owner(c) else c for c in constants]
-            ys, extra = self._runners[kind](invoke, xs, constants)
-            if traced := [y for y in ys if framework_of(y).is_traced(y)]:
-                refuse_live(traced)
-                self.closed_over = traced
-            return [convert(y, NUMPY, copy=True) for y in ys], extra
-
-
-def refuse_live(arrays: Arrays) -> None:
-    """Raise if results that were computed from plain values belong to a running transformation."""
-    if any(a is not None and framework_of(a).is_live(a) for a in arrays):
-        error = blame.closure()
-        blame.settle(error)
-        raise error
-
-
-def isolated(x64: bool) -> contextlib.AbstractContextManager[Any]:
-    """A scope in which every framework computes at once, and in float64 if `x64`."""
-    scopes = [scope for kind in loaded_frameworks() if (scope := kind.isolate(x64)) is not NO_SCOPE]
-    return NO_SCOPE if not scopes else scopes[0] if len(scopes) == 1 else _all_of(scopes)
-
-
-@contextlib.contextmanager
-def _all_of(scopes: Sequence[contextlib.AbstractContextManager[Any]]) -> Any:
-    with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(scope) for scope in scopes]
-
-
-def runnable(
-    f: Callable[..., Any], backend: Backend, placement: Framework, x64: bool, device: Any
-) -> Traced | Evaluated:
-    """`f` as `backend` needs it. One that only evaluates it tries the arrays of `placement` first."""
-    if backend.exact:
-        return Traced(f, backend)
-    return Evaluated(f, (placement, NUMPY, *loaded_frameworks()), x64, device)
+    return _numpy

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._protocol.framework import Array, Arrays
+from anydiff._protocol.arrays import Array, Arrays
+from anydiff._protocol.framework import NUMPY
 from anydiff._values import tree
 from anydiff._values.arrays import framework_of
 from anydiff._values.frozen import freeze
@@ -125,6 +127,25 @@ def stand_in(values: Any) -> Any:
     if "anydiff._numpy" not in sys.modules:
         return None
     return next((leaf for leaf in tree.parts(values)[0] if hasattr(type(leaf), "__anydiff_call__")), None)
+
+
+class _Unwrapped(threading.local):
+    ids: Collection[int] = ()
+
+
+unwrapped = _Unwrapped()
+"""The framework's arrays that stand-ins have just put in their own place, to make a call."""
+
+
+def holds_numpy(arrays: Arrays, values: Any) -> bool:
+    """Whether a caller holds only NumPy values or stand-ins for them. `arrays` are those of the tree `values`."""
+    if all(framework_of(a) is NUMPY for a in arrays):
+        return True
+    if not unwrapped.ids:
+        return False
+    leaves = tree.parts(values)[0]
+    natives = [id(leaf) for leaf in leaves if framework_of(leaf) is not NUMPY]
+    return bool(natives) and all(native in unwrapped.ids for native in natives)
 
 
 def _constant(leaf: Any, floats: bool) -> Array | None:

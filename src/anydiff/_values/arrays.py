@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Framework, Spec
+from anydiff._protocol.arrays import Array, Arrays, Spec, dtype_name
+from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._protocol.registry import loaded_frameworks
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -88,6 +89,8 @@ def at_precision(spec: Spec, real: str) -> Spec:
 
 
 def cast(a: Array, dtype: str) -> Array:
+    if dtype_name(getattr(a, "dtype", None)) == dtype:  # The commonest case, at a third of the cost.
+        return a
     framework = framework_of(a)
     return a if framework.spec(a).dtype == dtype else framework.astype(a, dtype)
 

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
+from anydiff._protocol.backend import Coordinates
 from anydiff._values import tree
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout
 
 
-class Coordinates:
-    """Translates between a position in the raveled `x` and the tree that the user knows."""
-
+class TreeCoordinates(Coordinates):
     def __init__(self, layout: Layout) -> None:
         self._specs = layout.specs[: layout.active]
         self._layout = layout
@@ -26,7 +25,6 @@ class Coordinates:
         return [paths[slot] for slot in self._layout.slots[: self._layout.active]]
 
     def name(self, position: int) -> str:
-        """Such as `x['w'][0, 2]`."""
         for path, spec in zip(self._paths(), self._specs, strict=True):
             if position < spec.size:
                 index = ", ".join(map(str, np.unravel_index(position, spec.shape)))
@@ -35,10 +33,6 @@ class Coordinates:
         raise IndexError(position)
 
     def spread(self, value: Any, default: float) -> Array:
-        """One float for each entry, from a tree like `x` in which a number or `None` may cover a subtree.
-
-        A mapping or a sequence may stand for any container. Raises `ValueError` if `value` does not fit.
-        """
         leaves = list(_cover(self._layout.structure, value, ()))
         parts = [np.zeros(0)]
         for slot, spec in zip(self._layout.slots, self._specs, strict=False):

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from anydiff._protocol.framework import Spec
+from anydiff._protocol.arrays import Spec
 from anydiff._values import tree
 from anydiff._values.arrays import owner
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._protocol.framework import Array, Framework, Spec
+from anydiff._protocol.arrays import Array, Spec
+from anydiff._protocol.framework import Framework
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, is_traced, owner, spec_of
 from anydiff._values.describe import a_type, describe, locate
@@ -68,6 +69,10 @@ def take_out(
     ), arrays
 
 
+def lone_array(spec: Spec) -> Layout:
+    return Layout(None, (None,), (0,), (spec,), 1, None)
+
+
 def _single(value: Any) -> Layout | None:
     """The layout of the commonest tree, a lone array of floats."""
     if (
@@ -75,7 +80,7 @@ def _single(value: Any) -> Layout | None:
         and as_constant(value) is value
         and (spec := framework.spec(value)).is_inexact
     ):
-        return Layout(None, (None,), (0,), (spec,), 1, None)
+        return lone_array(spec)
     return None
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._protocol.framework import NUMPY, Array
+from anydiff._protocol.arrays import Array
+from anydiff._protocol.framework import NUMPY
 from anydiff._values import tree
 from anydiff._values.arrays import (
     PYTHON_NUMBERS,
@@ -67,9 +68,11 @@ def as_array(value: Any) -> Array | None:
     if isinstance(value, PYTHON_NUMBERS) and not isinstance(value, np.generic):
         huge = isinstance(value, int) and abs(value) >= 2**63
         return np.asarray(value * 1.0 if huge else value)[()]
-    if any(c.__name__ == "Series" and c.__module__.startswith("pandas") for c in type(value).__mro__[:-2]):
-        value = value.to_numpy()
-    return as_constant(value)
+    return as_constant(value.to_numpy() if is_series(value) else value)
+
+
+def is_series(value: Any) -> bool:
+    return any(c.__name__ == "Series" and c.__module__.startswith("pandas") for c in type(value).__mro__[:-2])
 
 
 def _stack(items: list[Any]) -> Array:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Framework
+from anydiff._protocol.arrays import Array, Arrays
+from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._values.arguments import Arguments
 from anydiff._values.arrays import (
     at_precision,
@@ -85,7 +86,7 @@ def place(
         return framework is target or (framework is not NUMPY and framework.is_traced(arrays[index]))
 
     result = [
-        a if (framework := owner(a)) is None or keeps(i, framework) else _narrowed(a, placement)
+        a if (framework := owner(a)) is None or keeps(i, framework) else at_precision_of(placement, a)
         for i, a in enumerate(arrays)
     ]
     if placement.framework is not NUMPY and any(
@@ -95,8 +96,8 @@ def place(
     return arguments, result
 
 
-def _narrowed(a: Array, placement: Placement) -> Array:
+def at_precision_of(placement: Placement, a: Array) -> Array:
     dtype = at_precision(spec_of(a), placement.real).dtype
-    return cast(
-        convert(a, placement.framework, placement.device) if dtype == "bfloat16" else a, dtype
-    )  # NumPy lacks it.
+    if dtype == "bfloat16":  # NumPy lacks it.
+        a = convert(a, placement.framework, placement.device)
+    return cast(a, dtype)

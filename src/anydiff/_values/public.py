@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from anydiff._protocol.framework import Array, Spec
+from anydiff._protocol.arrays import Array, Spec
 from anydiff._values import tree
 from anydiff._values.arguments import stand_in
 from anydiff._values.arrays import (
@@ -22,6 +22,7 @@ from anydiff._values.arrays import (
 from anydiff._values.describe import describe
 from anydiff._values.layout import read_input
 from anydiff._values.leaves import as_array
+from anydiff._values.observations import note_own_derivative
 from anydiff.errors import TangentMismatchError
 
 
@@ -48,6 +49,7 @@ def stop_gradient(x: Any) -> Any:
     """
     if (leaf := stand_in(x)) is not None:
         return leaf.__anydiff_call__(stop_gradient, (x,), {})
+    note_own_derivative()
     leaves, structure = tree.flatten(x)
     return tree.unflatten(structure, [framework_of(a).stop_gradient(a) if owner(a) else a for a in leaves])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._values import tree
 from anydiff._values.arrays import cast, owner, spec_of
 from anydiff._values.describe import a_type, describe, locate

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from anydiff._kernels.linear import Linear, linearize, push
+from anydiff._kernels.linear import Linear
+from anydiff._kernels.products import linearize, puller, pusher
+from anydiff._kernels.second_order import for_outer
 from anydiff._kernels.usage import uncounted
-from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Flat, Framework, Spec
+from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
+from anydiff._protocol.backend import Backend, Mode
+from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._protocol.registry import framework_for
-from anydiff._running.route import isolated, refuse_live
+from anydiff._protocol.retries import outcome
+from anydiff._protocol.rule import Indices, Rule
+from anydiff._running.evaluated import isolated, refuse_live
 from anydiff._values.arrays import (
     cast,
     convert,
@@ -30,7 +36,7 @@ from anydiff._values.arrays import (
 )
 from anydiff._wrappers import shapes
 from anydiff._wrappers.guard import Guard
-from anydiff._wrappers.rule import Derivative, Indices, Primal, Rule, scatter
+from anydiff._wrappers.rule import Derivative, Primal, scatter
 from anydiff.errors import UntraceableError
 
 
@@ -133,11 +139,11 @@ class BackendRule(Primal):
         )
 
     def _sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
-        try:
-            return self._by_tape(derivative, point, seeds, count)
-        except Exception as error:
-            if (remedy := self.framework.remedy(error)) is None:
-                raise
+        results = outcome(self._by_tape, derivative, point, seeds, count)
+        if not isinstance(results, Exception):
+            return results
+        if (remedy := self.framework.remedy(results)) is None:
+            raise results
         if self._memo:
             self.remember(*self._memo[:2])  # Its tape is the one that failed.
         with remedy():
@@ -192,7 +198,6 @@ class BackendRule(Primal):
         return results
 
     def curvature(self, derivative: Derivative, host: Framework) -> Rule:
-        outer, inner = self._whole.second_order()
         if (
             self._memo
             and (recorded := self._values) is not None
@@ -203,17 +208,9 @@ class BackendRule(Primal):
             self._compute(
                 (), lambda xs: _check_same(self._f(xs), recorded, self._backend.exact), self._memo[0]
             )
-        f = _Derived(
-            self._f,
-            inner,
-            framework_for(outer),
-            derivative.mode == "forward",
-            derivative.size,
-            derivative.given,
-            derivative.wanted,
-            self._x64,
-        )
-        rule = BackendRule(f, outer, derivative.inputs, derivative.outputs, self._guard)
+        shape = derivative.mode, derivative.size, derivative.given, derivative.wanted
+        f = functools.partial(_product, self._f, self._whole, self._x64, *shape)
+        rule = BackendRule(f, self._whole.second_order()[0], derivative.inputs, derivative.outputs, self._guard)
         rule.checks_repeats = self.checks_repeats and not self._rechecked
         return rule
 
@@ -245,34 +242,20 @@ def _released(a: Array) -> Array:
     return framework.copy(framework.concrete(a))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Derived:
-    """The pushforward or pullback of `f` by `inner`, as a flat function of the point and the seeds."""
+def _product(
+    f: Flat, backend: Backend, x64: bool, mode: Mode, size: int, given: Indices, wanted: Indices, arrays: Arrays
+) -> Arrays:
+    """The pushforward or pullback of `f`, as a flat function of the point and the seeds for the outer backend."""
+    inner, active = backend.second_order()[1], given if mode == "forward" else wanted
 
-    f: Flat
-    inner: Backend
-    outer: Framework
-    forward: bool
-    size: int
-    given: Indices
-    wanted: Indices
-    x64: bool
-
-    def __call__(self, arrays: Arrays) -> Arrays:
-        framework = framework_for(self.inner)
-        if framework is self.outer:
-            return self._derive(arrays[: self.size], arrays[self.size :])
-        with framework.scope(self.x64, True):
-            own = [convert(a, framework) for a in arrays]
-            return [convert(a, NUMPY, copy=True) for a in self._derive(own[: self.size], own[self.size :])]
-
-    def _derive(self, xs: Arrays, seeds: Arrays) -> Arrays:
-        active = self.given if self.forward else self.wanted
-        f, moving = _Restricted(self.f, xs, active), [xs[i] for i in active]
-        if self.forward:
-            ys, _, dys = push(self.inner, f, moving, seeds)
-            results, like = [dys[i] for i in self.wanted], [ys[i] for i in self.wanted]
+    def derive(arrays: Arrays) -> tuple[Arrays, Arrays]:
+        point, seeds = arrays[:size], arrays[size:]
+        restricted, xs = _Restricted(f, point, active), [point[i] for i in active]
+        if mode == "forward":
+            ys, _, dys = pusher(inner)(restricted, xs, seeds)
+            results, like = [dys[i] for i in wanted], [ys[i] for i in wanted]
         else:
-            ys, _, linear = linearize(self.inner, f, moving, pull_once=True)
-            results, like = list(linear.apply("reverse", scatter(seeds, self.given, len(ys)))), moving
-        return [cast(a, spec_of(b).dtype) for a, b in zip(dense(results, like), like, strict=True)]
+            results, like = list(puller(inner)(restricted, xs, lambda ys: scatter(seeds, given, len(ys)))[2]), xs
+        return [cast(a, spec_of(b).dtype) for a, b in zip(dense(results, like), like, strict=True)], ()
+
+    return for_outer(backend, x64, derive, arrays)[0]

@@ -8,19 +8,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from anydiff._kernels import basis
-from anydiff._kernels.linear import OTHER, Linear, linearize
-from anydiff._kernels.subject import adopt_outputs
+from anydiff._kernels.linear import OTHER, Linear
+from anydiff._kernels.products import linearize
 from anydiff._kernels.usage import uncounted
+from anydiff._protocol.arrays import Arrays, Spec
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import NUMPY, Arrays, Framework, Spec
-from anydiff._running.route import Evaluated, Traced, refuse_live
+from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.names import public
+from anydiff._protocol.rule import Indices, Rule
+from anydiff._running.evaluated import Evaluated, refuse_live
+from anydiff._running.flat import adopted
+from anydiff._running.route import Traced
 from anydiff._values.arrays import convert, dense, framework_of, owner, value_of, zeros
 from anydiff._values.describe import innermost, name_of
 from anydiff._values.tangents import match
 from anydiff._wrappers.backend_rule import BackendRule
-from anydiff._wrappers.body import Body, run_flat
-from anydiff._wrappers.rule import Derivative, Indices, Primal, Rule, present, scatter
-from anydiff._wrappers.wrapper import Call, Wrapper
+from anydiff._wrappers.rule import Derivative, Primal, present, scatter
+from anydiff._wrappers.wrapped_function import WrappedFunction, run_flat
+from anydiff._wrappers.wrapper import Wrapper, WrapperCall
 from anydiff.errors import DifferentiationError, UntraceableError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,6 +53,10 @@ class CustomRule(Wrapper):
         self._rules["forward"] = rule
         return rule
 
+    def _rebuilt(self) -> tuple[Any, ...]:
+        rebuild = functools.partial(custom_rule, portable=self._portable, output_like=self._output_like)
+        return rebuild, (self._f,), {"_rules": self._rules}
+
     def _title(self) -> str:
         return "custom_rule"
 
@@ -56,10 +65,10 @@ class CustomRule(Wrapper):
         vars(bound)["_rules"] = {mode: bind(rule) for mode, rule in self._rules.items()}
         return bound
 
-    def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
+    def _build(self, call: WrapperCall, arrays: Arrays) -> tuple[Rule, WrappedFunction]:
         framework = call.placement.framework if self._portable else NUMPY
-        function = _runnable(call.now(self._f), framework, call)
-        body = Body(self._f, function, framework, call.arguments, call.inputs, call.placement.real)
+        function = _routed(call.now(self._f), framework, call, self._portable)
+        body = WrappedFunction(function, call.arguments, call.inputs, call.placement.real)
         body.tracers = [framework] if self._portable else []
         return _UserRule(
             name_of(self._f),
@@ -76,6 +85,7 @@ def custom_rule(f: Callable[..., Any], /, *, portable: bool = ..., output_like: 
 def custom_rule(
     *, portable: bool = ..., output_like: Any = ...
 ) -> Callable[[Callable[..., Any]], CustomRule]: ...
+@public
 def custom_rule(
     f: Callable[..., Any] | None = None, /, *, portable: bool = False, output_like: Any = None
 ) -> Any:
@@ -102,8 +112,11 @@ def custom_rule(
     return CustomRule(f, portable, output_like)
 
 
-def _runnable(f: Callable[..., Any], framework: Framework, call: Call) -> Traced | Evaluated:
-    return Evaluated(f, [NUMPY], call.placement.x64) if framework is NUMPY else Traced(f, framework.host())
+def _routed(f: Callable[..., Any], framework: Framework, call: WrapperCall, portable: bool) -> Traced | Evaluated:
+    """The function or a rule, for the arrays of `framework`. Unless it is portable, it was written for NumPy's."""
+    if framework is NUMPY:
+        return Evaluated(f, [NUMPY], call.placement.x64)
+    return Traced(f, framework.host(), call.placement, call.holds_numpy or not portable)
 
 
 def _has_loop(rule: Callable[..., Any]) -> bool:
@@ -116,7 +129,7 @@ class _UserRule(Primal):
     reads_outputs = True
 
     def __init__(
-        self, name: str, rules: dict[Mode, Callable[..., Any]], body: Body, framework: Framework, call: Call
+        self, name: str, rules: dict[Mode, Callable[..., Any]], body: WrappedFunction, framework: Framework, call: WrapperCall
     ) -> None:
         super().__init__(call.inputs)
         self._name, self._rules, self._body, self._framework, self._call = name, rules, body, framework, call
@@ -141,7 +154,7 @@ class _UserRule(Primal):
         with self._call.guard:
             if active and not self.inline:
                 self.remember(xs, active)
-            return self._released(uncounted(self._body, self._own(xs)), xs)
+            return self._released(uncounted(self._body.on_all, self._own(xs)), xs)
 
     def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
         self._check(present(dxs))
@@ -159,9 +172,9 @@ class _UserRule(Primal):
                     "`<f>` is differentiated, but has no rule yet.",
                     "Define one with `@<f>.def_pullback` or `@<f>.def_pushforward`.",
                 )
-            if strangers := [i for i in active if i >= len(arguments.x.slots)]:
+            if others := [i for i in active if i >= len(arguments.x.slots)]:
                 raise UntraceableError(
-                    f"`<f>` got a traced value as {arguments.name(strangers[0])}, but its rule covers only the first.",
+                    f"`<f>` got a traced value as {arguments.name(others[0])}, but its rule covers only the first.",
                     "Move the value into the first argument, as a tuple or dict, or apply `anydiff.stop_gradient`.",
                 )
 
@@ -194,7 +207,7 @@ class _UserRule(Primal):
         maps: dict[Mode, Any] = {"forward": None, "reverse": None}
         for mode, rule in self._rules.items():
             maps[mode] = functools.partial(
-                self._run, mode, _runnable(rule, framework, self._call), framework, point
+                self._run, mode, _routed(rule, framework, self._call, bool(self.inline)), framework, point
             )
         for mode in OTHER.keys() - self._rules.keys():
             long = basis.dimension(specs[OTHER[mode]]) > _MOST_SWEEPS and not _has_loop(
@@ -213,7 +226,7 @@ class _UserRule(Primal):
         host = self._call.host
         assert host is not None
         sweeps = Linear(both["forward"], both["reverse"], point[0], {mode: direct, OTHER[mode]: None})
-        function, traceable = Traced(self._rules[mode], host.host()), [True]
+        function, traceable = _routed(self._rules[mode], host, self._call, bool(self.inline)), [True]
 
         def traced(seeds: Arrays) -> Arrays:
             own = [convert(a, host) for a in point]
@@ -248,7 +261,7 @@ class _UserRule(Primal):
     def _run(
         self, mode: Mode, function: Traced | Evaluated, framework: Framework, point: Arrays, seeds: Arrays
     ) -> Arrays:
-        """Call the user's rule for `mode`, and fit its result to the primal."""
+        """WrapperCall the user's rule for `mode`, and fit its result to the primal."""
         arguments, y, size = self._call.arguments, self._body.layout, len(self.inputs)
         assert y is not None
         source, target, of = (arguments.x, y, "the output") if mode == "forward" else (y, arguments.x, "x")
@@ -275,5 +288,5 @@ class _UserRule(Primal):
                 )
             raise
         if not all(owner(result) is framework for result in results):
-            results = adopt_outputs(results, framework, point[0])
+            results = adopted(results, framework, point[0])
         return scatter(results, indices, target.active)

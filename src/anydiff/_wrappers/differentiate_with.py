@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from anydiff._protocol import registry
+from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import NUMPY, Array, Arrays
+from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec, framework_for
-from anydiff._running.route import runnable
+from anydiff._protocol.rule import Rule
 from anydiff._values import tree
 from anydiff._values.arrays import spec_of
-from anydiff._values.coordinates import Coordinates
+from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.layout import Layout, flatten_around_arrays, read_output, take_out
 from anydiff._values.leaves import as_array, as_constant, is_scalar_list
 from anydiff._wrappers.backend_rule import BackendRule
-from anydiff._wrappers.body import Body
-from anydiff._wrappers.rule import Rule
-from anydiff._wrappers.wrapper import Call, Wrapper
+from anydiff._wrappers.wrapped_function import WrappedFunction
+from anydiff._wrappers.wrapper import Wrapper, WrapperCall
 
 _MAX_COMPILED = 64
 
 
+class Chooser(Backend):
+    """A backend that has another one differentiate a wrapped function."""
+
+    def choose(self, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
+        raise NotImplementedError
+
+
+def chosen(backend: Backend, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
+    return backend.choose(f, call, arrays) if isinstance(backend, Chooser) else backend
+
+
+@public
 class DifferentiateWith(Wrapper):
     """`f`, with derivatives that any host gets from `backend`.
 
@@ -43,20 +56,24 @@ class DifferentiateWith(Wrapper):
 
     def __init__(self, f: Callable[..., Any], backend: BackendSpec, *, output_like: Any = None) -> None:
         self._inner = registry.backend(backend)
-        self._compiled: dict[Hashable, tuple[Rule, Body]] = {}
+        self._compiled: dict[Hashable, tuple[Rule, WrappedFunction]] = {}
         super().__init__(f, output_like, self._inner)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_compiled": {}}
 
+    def _rebuilt(self) -> tuple[Any, ...] | None:
+        rebuild = functools.partial(DifferentiateWith, output_like=self._output_like)
+        return (rebuild, (self._f, self._inner)) if type(self) is DifferentiateWith else None
+
     def _title(self) -> str:
         return f"DifferentiateWith({self._inner})"
 
-    def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
-        inner = self._inner._choose(self._f, call.arguments, arrays)
+    def _build(self, call: WrapperCall, arrays: Arrays) -> tuple[Rule, WrappedFunction]:
+        inner = chosen(self._inner, self._f, call, arrays)
         if inner.first_order().compiles() != "always":
             return self._new(inner, call, False)
-        key = (self._f, call.arguments.key(arrays), call.placement.real)
+        key = (self._f, call.arguments.key(arrays), call.placement.real, call.holds_numpy)
         if call.used or (known := self._compiled.get(key)) is None:
             known = self._new(inner, call, True)
             if not call.used:
@@ -65,40 +82,42 @@ class DifferentiateWith(Wrapper):
                 self._compiled[key] = known
         return known
 
-    def _new(self, backend: Backend, call: Call, compiles: bool) -> tuple[Rule, Body]:
-        backend = backend.bind(Coordinates(call.arguments.x))
+    def _new(self, backend: Backend, call: WrapperCall, compiles: bool) -> tuple[Rule, WrappedFunction]:
+        backend = backend.bind(TreeCoordinates(call.arguments.x))
         inner = backend.first_order()
         framework = framework_for(inner)
-        function = runnable(
-            self._f if compiles else call.now(self._f), inner, NUMPY, call.placement.x64, None
-        )
-        body = self._body(
-            Body(self._f, function, framework, call.arguments, call.inputs, call.placement.real)
-        )
+        function = call.routed(self._f if compiles else call.now(self._f), inner)
+        body = self._body(WrappedFunction(function, call.arguments, call.inputs, call.placement.real))
         body.tracers = [kind for kind in dict.fromkeys((framework, call.host)) if kind]
-        rule = BackendRule(body, backend, call.inputs, body.outputs, call.guard, compiles=compiles)
+        rule = BackendRule(body.on_all, backend, call.inputs, body.outputs, call.guard, compiles=compiles)
         rule.used = call.used
         return rule, body
 
-    def _body(self, body: Body) -> Body:
+    def _body(self, body: WrappedFunction) -> WrappedFunction:
         return body
 
 
 class Guest(DifferentiateWith):
     """The function of an operator whose arguments are traced by another framework than its backend's."""
 
-    def __init__(self, f: Callable[..., Any], backend: Backend, has_aux: bool, scalar: bool) -> None:
+    def __init__(self, f: Callable[..., Any], backend: Backend, has_aux: bool, scalar: bool, holds_numpy: bool) -> None:
         super().__init__(f, backend)
-        self._has_aux, self._scalar = has_aux, scalar
+        self._has_aux, self._scalar, self._is_numpy = has_aux, scalar, holds_numpy
+
+    def _note_use(self) -> None:
+        """It stands for no rule of the user's."""
+
+    def _holds_numpy(self, arrays: Arrays, values: Any) -> bool:
+        return self._is_numpy
 
     def _counter(self) -> None:
         return None
 
-    def _body(self, body: Body) -> Body:
+    def _body(self, body: WrappedFunction) -> WrappedFunction:
         if self._has_aux:
-            body.read = _read_with_aux
+            body.read_layout = _read_with_aux
         elif self._scalar:
-            body.read, body.fallback = _read_number, 0.0
+            body.read_layout, body.fallback = _read_number, 0.0
         return body
 
 

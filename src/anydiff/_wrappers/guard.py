@@ -8,7 +8,6 @@ from typing import Any
 
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import Framework
-from anydiff._protocol.registry import loaded_frameworks
 from anydiff._running import blame
 from anydiff._values.layout import Layout
 from anydiff._wrappers import shapes
@@ -32,12 +31,7 @@ class Guard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None:
             return
-        if (
-            isinstance(error, Exception)
-            and not isinstance(error, DifferentiationError)
-            and not blame.is_final(error)
-            and any(framework.blames_trace(error) for framework in loaded_frameworks())
-        ):
+        if isinstance(error, Exception) and not isinstance(error, DifferentiationError) and blame.met_a_tracer(error):
             self.mark(closure := blame.closure(error))
             raise closure from error
         self.mark(error)
@@ -54,4 +48,4 @@ class Guard:
         if isinstance(error, DifferentiationError) and error._wrapper is None:
             blame.annotate(error, self._f, self._backend, self.x)
             error._wrapper, error._caller = self._title(), self._caller()
-        blame.settle(error)
+        blame.judged(error)

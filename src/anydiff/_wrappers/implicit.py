@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,21 +11,24 @@ import numpy as np
 
 from anydiff._kernels import basis
 from anydiff._kernels.linear import OTHER
-from anydiff._kernels.subject import adopt_outputs
 from anydiff._kernels.usage import uncounted
 from anydiff._protocol import registry
+from anydiff._protocol.arrays import Array, Arrays, Spec
 from anydiff._protocol.backend import Backend, Mode
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Framework, Spec
+from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec, framework_for
-from anydiff._running.route import Evaluated, runnable
+from anydiff._protocol.rule import Indices, Rule
+from anydiff._running.evaluated import Evaluated
+from anydiff._running.flat import adopted
 from anydiff._values.arrays import add, cast, convert, dense, namespace_of, spec_of, to_numpy
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import read_output
 from anydiff._wrappers.backend_rule import BackendRule
-from anydiff._wrappers.body import Body, run_flat
 from anydiff._wrappers.linear_solve import System
-from anydiff._wrappers.rule import Derivative, Indices, Rule, apply, present
-from anydiff._wrappers.wrapper import Call, Wrapper
+from anydiff._wrappers.rule import Derivative, apply, present
+from anydiff._wrappers.wrapped_function import WrappedFunction, run_flat
+from anydiff._wrappers.wrapper import Wrapper, WrapperCall
 from anydiff.errors import ImplicitSolveError, UnsupportedInputError, UnsupportedOutputError
 
 
@@ -45,6 +49,10 @@ class Implicit(Wrapper):
             )
         self._residual = residual
 
+    def _rebuilt(self) -> tuple[Any, ...]:
+        rebuild = functools.partial(implicit, backend=self._backend, output_like=self._output_like)
+        return rebuild, (self._f, self._residual)
+
     def _title(self) -> str:
         return "implicit"
 
@@ -53,12 +61,13 @@ class Implicit(Wrapper):
         vars(bound)["_residual"] = bind(self._residual)
         return bound
 
-    def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
+    def _build(self, call: WrapperCall, arrays: Arrays) -> tuple[Rule, WrappedFunction]:
         solver = Evaluated(call.now(self._f), [NUMPY], call.placement.x64)
-        body = Body(self._f, solver, NUMPY, call.arguments, call.inputs, call.placement.real)
+        body = WrappedFunction(solver, call.arguments, call.inputs, call.placement.real)
         return _Root(body, call.now(self._residual), self._backend, call), body
 
 
+@public
 def implicit(
     solver: Callable[..., Any],
     residual: Callable[..., Any],
@@ -91,7 +100,7 @@ class _Root(Rule):
     reads_outputs = True
 
     def __init__(
-        self, solver: Body, residual: Callable[..., Any], backend: Backend | None, call: Call
+        self, solver: WrappedFunction, residual: Callable[..., Any], backend: Backend | None, call: WrapperCall
     ) -> None:
         super().__init__(call.inputs)
         self._solver, self._residual, self._backend, self._call = solver, residual, backend, call
@@ -103,7 +112,7 @@ class _Root(Rule):
 
     def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
         with self._call.guard:
-            ys = uncounted(self._solver, [convert(x, NUMPY) for x in xs])
+            ys = uncounted(self._solver.on_all, [convert(x, NUMPY) for x in xs])
             if self._solver.watches and self._call.host:
                 self._equations(self._call.host).rule.evaluate(
                     [*ys, *xs]
@@ -135,13 +144,13 @@ def _negated(arrays: Arrays) -> Arrays:
 class _Equations:
     """The residual as a rule of `(*ys, *xs)`, with results shaped like the unknowns."""
 
-    def __init__(self, residual: Callable[..., Any], backend: Backend, solver: Body, call: Call) -> None:
+    def __init__(self, residual: Callable[..., Any], backend: Backend, solver: WrappedFunction, call: WrapperCall) -> None:
         assert solver.layout is not None
         self._y, self._solver, self.call, self._name = solver.layout, solver, call, name_of(residual)
         self.specs = self._y.specs[: self._y.active]
         self.unknowns = tuple(range(len(self.specs)))
         self._framework = framework_for(backend.first_order())
-        self._function = runnable(residual, backend.first_order(), NUMPY, call.placement.x64, None)
+        self._function = call.routed(residual, backend.first_order())
         self.rule = BackendRule(
             self._flat, backend, [*self._y.specs, *call.inputs], lambda: self.specs, call.guard
         )
@@ -149,7 +158,7 @@ class _Equations:
         self._system: tuple[Arrays, System] | None = None
 
     def _flat(self, arrays: Arrays) -> Arrays:
-        results = adopt_outputs(
+        results = adopted(
             run_flat(self._function, self._run, arrays, len(arrays))[0], self._framework, arrays[0]
         )
         specs = list(map(spec_of, results))

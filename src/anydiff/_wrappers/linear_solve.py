@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff.errors import BackendUnavailableError, ImplicitSolveError
 
 DENSE = 2000

@@ -1,71 +1,17 @@
-"""`Rule`: a function with its derivatives. The derivative of a rule is again a rule, which gives every order."""
+"""The derivative of a rule is again a rule, which gives every order."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
-from anydiff._kernels import basis
 from anydiff._kernels.linear import OTHER, Linear
+from anydiff._protocol.arrays import Array, Arrays, Spec
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import NUMPY, Array, Arrays, Framework, Spec
+from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.rule import Indices, Rule
 from anydiff._values.arrays import add, cast, convert, framework_of, hand_over, leading, owner, zeros
 from anydiff._values.placement import host_of
-
-Indices: TypeAlias = tuple[int, ...]
-
-
-class Rule:
-    """One call of a wrapped function, from a list of arrays to a list of arrays.
-
-    A host turns it into one operation of its own. `evaluate` is given plain values, of any framework.
-    `pushforward` and `pullback` are given the host's arrays, traced or not, and apply further rules to them.
-    """
-
-    inline: Framework | None = None
-    """The framework, if any, that may trace `evaluate` instead of calling back into it."""
-    is_linear = False
-    """Whether it is linear in its last arguments, the seeds."""
-    reads_outputs = False
-    """Whether its derivatives need `ys`. If not, a host may give an empty list for them."""
-
-    def __init__(self, inputs: Sequence[Spec]) -> None:
-        self.inputs = inputs
-
-    def outputs(self) -> Sequence[Spec]:
-        """The specs of the results. It does not run the function on any value."""
-        raise NotImplementedError
-
-    def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
-        """The results, which share no memory with anything else. Derivatives in `active` may follow."""
-        raise NotImplementedError
-
-    def evaluate_many(self, xs: Arrays, batched: Indices, count: int) -> Arrays:
-        """`evaluate` over the first axis of the inputs that are `batched`."""
-        each = [self.evaluate([x[k] if i in batched else x for i, x in enumerate(xs)]) for k in range(count)]
-        results = []
-        for index, spec in enumerate(self.outputs()):
-            parts = [ys[index][None] for ys in each]
-            results.append(basis.stack(parts, [1] * count, spec, parts[0] if parts else xs[0]))
-        return results
-
-    def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
-        """A tangent or `None` for each output. `dxs` has `None` for zero."""
-        raise NotImplementedError
-
-    def pullback(self, host: Framework, xs: Arrays, ys: Arrays, dys: Arrays, wanted: Indices) -> Arrays:
-        """A cotangent or `None` for each input, under Re<u, v>. Only the `wanted` ones are computed.
-
-        When just the seeds of a linear rule are wanted, they and `ys` may be `None`.
-        """
-        raise NotImplementedError
-
-    def batched(self, batched: Indices, count: int) -> Rule:
-        """This rule over the first axis of some of its inputs."""
-        from anydiff._wrappers.batched import Batched
-
-        return Batched(self, batched, count)
 
 
 def present(seeds: Arrays) -> Indices:

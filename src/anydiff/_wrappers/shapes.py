@@ -7,6 +7,7 @@ import contextvars
 from collections.abc import Hashable, Iterator
 from typing import Any, TypeAlias
 
+from anydiff._protocol.framework import Framework
 from anydiff.errors import UntraceableError
 
 Shapes: TypeAlias = dict[Hashable, Any]
@@ -48,6 +49,13 @@ def recording(*, fresh: bool = False) -> contextlib.AbstractContextManager[Shape
     """Collect the outputs of the wrapped calls that run within."""
     found = _FOUND.get()
     return _setting(_FOUND, {} if found is None or fresh else found)
+
+
+@contextlib.contextmanager
+def learning(framework: Framework) -> Iterator[None]:
+    """Run loops and compiled functions step by step, so that the wrapped calls in them meet real values."""
+    with recording(), framework.eagerly():
+        yield
 
 
 def known(shapes: Shapes) -> contextlib.AbstractContextManager[Shapes]:

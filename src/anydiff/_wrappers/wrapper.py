@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,24 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._kernels.usage import USAGE
+from anydiff._protocol.arrays import Array, Arrays, Spec
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array, Arrays, Framework, Spec
+from anydiff._protocol.framework import Framework
+from anydiff._protocol.names import is_known_by_name
 from anydiff._protocol.registry import loaded_frameworks, shielded
+from anydiff._protocol.rule import Rule
 from anydiff._running import blame
-from anydiff._values.arguments import Arguments, read_arguments, stand_in
+from anydiff._running.evaluated import Evaluated
+from anydiff._running.route import Traced, routed
+from anydiff._values.arguments import Arguments, holds_numpy, read_arguments, stand_in
 from anydiff._values.arrays import framework_of, is_abstract, owner, spec_of, to_numpy
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.frozen import Frozen, is_frozen
+from anydiff._values.observations import note_own_derivative
 from anydiff._values.placement import Placement, host_of, place, placement_of
 from anydiff._wrappers import shapes
-from anydiff._wrappers.body import Body
 from anydiff._wrappers.guard import Guard
-from anydiff._wrappers.rule import Rule, apply
+from anydiff._wrappers.rule import apply
 from anydiff._wrappers.snapshots import arguments_of_now, with_closure_of_now
+from anydiff._wrappers.wrapped_function import WrappedFunction
 from anydiff.errors import UnsupportedInputError
 
 
-class Call(NamedTuple):
+class WrapperCall(NamedTuple):
     """One call of a wrapper, less its arrays."""
 
     arguments: Arguments
@@ -37,6 +42,11 @@ class Call(NamedTuple):
     host: Framework | None
     guard: Guard
     used: Callable[[], None] | None
+    holds_numpy: bool
+
+    def routed(self, f: Callable[..., Any], backend: Backend) -> Traced | Evaluated:
+        """`f` for `backend`. One that only evaluates it gives it NumPy's arrays if it takes them."""
+        return routed(f, backend, self.placement, self.holds_numpy or not backend.exact)
 
     def now(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """`f` as it is at this call, for running it later."""
@@ -58,7 +68,7 @@ class Wrapper(Frozen):
     def _title(self) -> str:
         raise NotImplementedError
 
-    def _build(self, call: Call, arrays: Arrays) -> tuple[Rule, Body]:
+    def _build(self, call: WrapperCall, arrays: Arrays) -> tuple[Rule, WrappedFunction]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -80,12 +90,13 @@ class Wrapper(Frozen):
         return bound
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """As a decorator it has taken the function's name, under which it is found again."""
-        found: Any = sys.modules.get(getattr(self, "__module__", ""))
-        name = vars(self).get("__qualname__", "")
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else super().__reduce_ex__(protocol)
+        if is_known_by_name(self):
+            return self.__qualname__  # type: ignore[attr-defined]
+        return self._rebuilt() or super().__reduce_ex__(protocol)
+
+    def _rebuilt(self) -> tuple[Any, ...] | None:
+        """The public call that makes it again, for pickles."""
+        raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return shielded(self._call)(args, kwargs)
@@ -93,6 +104,7 @@ class Wrapper(Frozen):
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (leaf := stand_in((args, kwargs))) is not None:
             return leaf.__anydiff_call__(self, args, kwargs)
+        self._note_use()
         guard = Guard(self._f, self._title, self._backend)
         with guard:
             if not args:
@@ -100,14 +112,14 @@ class Wrapper(Frozen):
                     "`<f>` got no positional argument.", "Pass the differentiated one first."
                 )
             arguments, arrays = read_arguments(args[0], args[1:], kwargs)
-            guard.x = arguments.x
+            guard.x, is_numpy = arguments.x, self._holds_numpy(arrays, (args, kwargs))
             guard.host = host = host_of(arrays)
             placement = _placement(arguments, arrays, host)
             if len(arrays) > 1:
                 arguments, arrays = place(arguments, arrays, placement, placement.framework)
                 if host:  # A derivative is taken later, when the caller may have refilled these.
                     arrays = [a.copy() if type(a) is np.ndarray else a for a in arrays]
-            call = Call(arguments, list(map(spec_of, arrays)), placement, host, guard, self._counter())
+            call = WrapperCall(arguments, list(map(spec_of, arrays)), placement, host, guard, self._counter(), is_numpy)
             rule, body = self._build(call, arrays)
             if self._output_like is not None and body.layout is None and any(map(is_abstract, arrays)):
                 body.expect(
@@ -127,11 +139,17 @@ class Wrapper(Frozen):
             elif host and (found := shapes.current()[1]) is not None and not self._is_fixed(arguments):
                 found[shapes.LATE] = None
             if closed_over:
-                ys = self._tethered(ys, closed_over, call)
+                ys = self._guarded_against(ys, closed_over, call)
             assert body.layout is not None
             if body.numbers:
                 ys = [_number(y) if i in body.numbers else y for i, y in enumerate(ys)]
             return body.layout.fill(ys)
+
+    def _note_use(self) -> None:
+        note_own_derivative()
+
+    def _holds_numpy(self, arrays: Arrays, values: Any) -> bool:
+        return holds_numpy(arrays, values)
 
     def _is_fixed(self, arguments: Arguments) -> bool:
         return is_frozen(self._f) and all(
@@ -145,7 +163,7 @@ class Wrapper(Frozen):
         usage.rules.setdefault(name, 0)
         return lambda: usage.rules.update({name: usage.rules[name] + 1})
 
-    def _tethered(self, ys: Arrays, closed_over: Arrays, call: Call) -> Arrays:
+    def _guarded_against(self, ys: Arrays, closed_over: Arrays, call: WrapperCall) -> Arrays:
         error, framework = blame.closure(), framework_of(closed_over[0])
         call.guard.mark(error)
         if any(map(framework.is_live, closed_over)):
@@ -154,7 +172,7 @@ class Wrapper(Frozen):
 
 
 def _placement(arguments: Arguments, arrays: Arrays, host: Framework | None) -> Placement:
-    """Where `x` lives; but if it is NumPy's or a stranger to the host, where the other arguments do."""
+    """Where `x` lives; but if it is not the host's, where the other arguments do."""
     placement = placement_of(arrays[: arguments.x.active])
     if host is None or placement.framework is host:
         return placement

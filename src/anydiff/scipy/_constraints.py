@@ -10,8 +10,8 @@ import numpy as np
 from scipy import optimize, sparse
 
 from anydiff._protocol import registry
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._forms import Function

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._forms import Function

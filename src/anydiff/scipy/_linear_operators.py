@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from anydiff._calls import operators
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff._values.layout import read_output
 from anydiff.errors import UnsupportedOutputError

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from anydiff._calls import operators
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
 from anydiff.scipy._constraints import complete, mix_sparse_and_dense

@@ -9,46 +9,33 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from anydiff._calls import operators
-from anydiff._calls.prepare import Prepared
-from anydiff._calls.request import Operator, Request
+from anydiff._calls import operators, results
+from anydiff._calls.operation import operation_for
+from anydiff._calls.operator import Operator
+from anydiff._calls.prepare import Prepared, operation_of
 from anydiff._composite.auto import Auto
 from anydiff._composite.sparse import Sparse
-from anydiff._kernels.first_order import Results
-from anydiff._kernels.subject import Subject
+from anydiff._kernels import first_order
 from anydiff._protocol import registry
+from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array, Arrays
 from anydiff._protocol.registry import BackendSpec
-from anydiff._values.layout import read_input
+from anydiff._values.layout import Layout
 from anydiff.scipy._forms import Function
 from anydiff.scipy._space import Space, matrix, vector
 
 AUTO = Auto()
 
 
-def _value(backend: Backend, f: Subject, xs: Arrays, _: None) -> Results:
-    ys, carried = f(xs)
-    return (f.value(ys),), carried
+def _value(backend: Backend, x: Layout) -> first_order.Evaluate:
+    def evaluate(f: first_order.Function, xs: Arrays, _: None) -> first_order.Results:
+        ys, carried = f(xs)
+        return (ys,), carried
+
+    return evaluate
 
 
-_VALUE = Operator("value", _value, (0,))
-
-
-class _Prepared(Prepared):
-    """A prepared operator that has not run yet, and afterwards tells what its first run settled."""
-
-    def __init__(self, request: Request, x: Any, kwargs: Mapping[str, Any] | None) -> None:
-        super().__init__(dataclasses.replace(request, prepared=True), read_input(x)[0], kwargs)
-
-    @property
-    def chosen(self) -> Backend:
-        """The backend that it was given, with any `Auto` replaced by its choice."""
-        return getattr(self._executor, "backend", None) or self._request.backend
-
-    @property
-    def compiled(self) -> bool:
-        return bool(getattr(self._executor, "compiled", False))
+_VALUE = Operator("value", "value", _value, (results.value,), (0,))
 
 
 class Problem:
@@ -70,8 +57,8 @@ class Problem:
         self._point: Function = np.asarray if space is None else space.point
         self.backend = registry.backend(backend)
         """If `Auto` is given, it is replaced by its choice as soon as one derivative is taken."""
-        self._request = operators.request_for(operators.gradient, f, self.backend)
-        self._prepared: dict[Function | None, _Prepared] = {}
+        operation_of(operators.gradient, f, self.backend)  # Refuses an `f` that cannot be called.
+        self._prepared: dict[Function | None, Prepared] = {}
         self._bounds: tuple[Array, Array] | None = None
         self._quiet, self._compiled, self.has_run = quiet, False, False
 
@@ -115,18 +102,17 @@ class Problem:
         point = self._point(x)
         if (prepared := self._prepared.get(op)) is not None:
             return prepared(point, *extra, *self.args)
-        request = operators.request_for(op, self._f, self.backend)
-        request = dataclasses.replace(request, quiet=self._quiet or self.has_run)
-        prepared = _Prepared(request, point, self._kwargs)
+        operation = operation_of(op, self._f, self.backend, prepared=True, quiet=self._quiet or self.has_run)
+        prepared = Prepared(operation, self._kwargs)
         result = prepared(point, *extra, *self.args)
-        chosen = prepared.chosen
+        chosen = operation.report.backend
         if isinstance(self.backend, Sparse) and not isinstance(chosen, Sparse):
             chosen = Sparse(chosen, self.backend.pattern)
         self.backend = self._bounded(chosen)
         if self.backend == chosen:
             self._prepared[op] = prepared
         if not self.has_run:
-            self.has_run, self._compiled = True, prepared.compiled
+            self.has_run, self._compiled = True, operation.report.compiled
             if self._compiled:
                 self._prepared.pop(None, None)
         return result
@@ -140,8 +126,8 @@ class Problem:
         point = self._point(x)
         if (prepared := self._prepared.get(None)) is None:
             backend = self.backend.first_order() if self._compiled else registry.backend("finitediff")
-            request = dataclasses.replace(self._request, operator=_VALUE, backend=backend, quiet=True)
-            prepared = self._prepared[None] = _Prepared(request, point, self._kwargs)
+            operation = operation_for(_VALUE, self._f, backend, prepared=True, quiet=True, checks=False)
+            prepared = self._prepared[None] = Prepared(operation, self._kwargs)
         return prepared(point, *extra, *self.args)
 
     def value(self, x: Array, *extra: Any) -> Array:

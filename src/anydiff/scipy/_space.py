@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from anydiff._kernels.first_order import check_real_input
-from anydiff._protocol.framework import NUMPY, Array, Arrays
+from anydiff._protocol.arrays import Array, Arrays
+from anydiff._protocol.framework import NUMPY
 from anydiff._values import tree
 from anydiff._values.arrays import cast, convert, framework_of, owner, spec_of, to_numpy
 from anydiff._values.layout import Layout, read_input

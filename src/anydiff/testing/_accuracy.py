@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array
 from anydiff.testing._arrays import is_sparse, largest
 from anydiff.testing._question import Plain, Question
 from anydiff.testing._table import Axis, Table

@@ -12,8 +12,8 @@ import numpy as np
 from anydiff._calls.operators import hvp, pushforward
 from anydiff._calls.prepare import prepare
 from anydiff._composite.sparse import Sparse
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array
 from anydiff.testing._accuracy import Accuracy
 from anydiff.testing._arrays import is_sparse
 from anydiff.testing._question import MOST_DENSE, Question

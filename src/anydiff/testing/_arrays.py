@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._protocol.framework import Array, Arrays
+from anydiff._protocol.arrays import Array, Arrays
 from anydiff._values.arrays import cast, eps_of, spec_of, to_numpy
 
 

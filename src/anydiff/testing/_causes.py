@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff.testing._arrays import is_narrow, largest
 from anydiff.testing._table import POINT, Table
 

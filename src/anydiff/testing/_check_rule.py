@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._calls.operators import Function, Keywords, jacobian, pullback, pushforward
+from anydiff._calls.operation import Keywords
+from anydiff._calls.operators import Function, jacobian, pullback, pushforward
 from anydiff._protocol import registry
 from anydiff._protocol.backend import Backend, Mode
 from anydiff._protocol.registry import BackendSpec

@@ -6,7 +6,9 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anydiff._calls.operators import Function, Keywords, request_for
+from anydiff._calls.operation import Keywords
+from anydiff._calls.operators import Function
+from anydiff._calls.prepare import operation_of
 from anydiff._protocol import registry
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.registry import BackendSpec
@@ -51,7 +53,7 @@ def compare(
     >>> ad.testing.compare(ad.gradient, lambda x: (x**3).sum(), ["autograd", "finitediff"], np.ones(3)).ok
     True
     """
-    operator = request_for(op, f, Plain(), has_aux).operator
+    operator = operation_of(op, f, Plain(), has_aux).operator
     read_arguments(x, args, kwargs, seeded=operator.seeded)
     if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= rtol < 1):
         raise UnsupportedInputError(f"rtol={rtol!r} is no tolerance.", "Pass a number from 0 up to 1.")

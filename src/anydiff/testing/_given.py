@@ -10,10 +10,11 @@ import functools
 import types
 from typing import Any
 
-from anydiff._calls.operators import Keywords
+from anydiff._calls.operation import Keywords
+from anydiff._protocol.arrays import Arrays, Flat
 from anydiff._protocol.backend import Backend, Linearization, Mode
-from anydiff._protocol.framework import Arrays, Flat, Framework
-from anydiff._values.arguments import read_arguments
+from anydiff._protocol.framework import Framework
+from anydiff._values.arguments import holds_numpy, read_arguments
 from anydiff._values.arrays import precision, spec_of
 from anydiff._values.describe import a_type
 from anydiff._values.layout import read_input
@@ -21,7 +22,7 @@ from anydiff._values.placement import place, placement_of
 from anydiff._wrappers.custom_rule import CustomRule
 from anydiff._wrappers.guard import Guard
 from anydiff._wrappers.rule import received
-from anydiff._wrappers.wrapper import Call, Wrapper
+from anydiff._wrappers.wrapper import Wrapper, WrapperCall
 from anydiff.errors import UnsupportedInputError
 from anydiff.testing._question import Plain
 from anydiff_finitediff import FiniteDiff
@@ -96,10 +97,11 @@ class Given(Plain):
         placement = placement_of(own[: len(xs)])._replace(real=precision(map(spec_of, xs)))
         arguments, arrays = read_arguments(layout.fill([*xs, *own[len(xs) :]]), self.args, self.kwargs)
         arguments, arrays = place(arguments, arrays, placement, placement.framework)
+        is_numpy = holds_numpy([*own, *arrays], ())
         arrays = received(arrays, None)
         guard = Guard(g._f, g._title, g._backend)
         guard.x = arguments.x
-        rule, _ = g._build(Call(arguments, list(map(spec_of, arrays)), placement, None, guard, None), arrays)
+        rule, _ = g._build(WrapperCall(arguments, list(map(spec_of, arrays)), placement, None, guard, None, is_numpy), arrays)
         with placement.framework.scope(placement.x64, True):
             ys = received(rule.evaluate(arrays, active), None)
         floats = sum(spec_of(y).is_inexact for y in ys)

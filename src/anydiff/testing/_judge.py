@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff.testing._accuracy import SAFETY
 from anydiff.testing._answer import Answer
 from anydiff.testing._arrays import is_narrow, largest

@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from anydiff._calls.operators import OPERATORS, Function, Keywords, value_and_pushforward
+from anydiff._calls.operation import Keywords
+from anydiff._calls.operator import operator_of
+from anydiff._calls.operators import Function, value_and_pushforward
+from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import Array, Arrays, Flat
+from anydiff._protocol.retries import outcome
 from anydiff._values.arguments import read_arguments
 from anydiff._values.arrays import at_precision, cast, convert, dense, eps_of, framework_of, spec_of
 from anydiff._values.describe import name_and_place
@@ -52,8 +55,8 @@ class Question:
     ) -> None:
         self.op, self.f, self.x, self.args, self.has_aux, self.kwargs = op, f, x, args, has_aux, kwargs
         self.options: dict[str, Any] = {"has_aux": has_aux, "kwargs": kwargs}
-        self.operator = OPERATORS[op]
-        self.kind: str = self.operator.kernel.__name__
+        self.operator = operator_of(op)
+        self.kind: str = self.operator.kind
         """The operator's name without the lower orders that it also returns."""
         self.constants = args[1:] if self.operator.seeded else args
         self.layout, self._arrays = read_input(x, detach_models=True)
@@ -83,11 +86,8 @@ class Question:
     def output(self, backend: Backend | None = None) -> Layout:
         """The layout of `y`. `backend` is asked for it only if `f` does not run on plain arrays."""
         if self._output is None:
-            try:
-                y = self.value()
-            except Exception:
-                if backend is None:
-                    raise
+            y = self.value() if backend is None else outcome(self.value)
+            if isinstance(y, Exception):
                 y = self.value(backend)
             self._output = read_output(y)[0]
         return self._output

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._calls import operators as ops
-from anydiff._calls.operators import Function, Keywords
-from anydiff._protocol.framework import Array
+from anydiff._calls.operation import Keywords
+from anydiff._calls.operators import Function
+from anydiff._protocol.arrays import Array
 from anydiff._values.public import namespace
 from anydiff._wrappers.custom_rule import custom_rule
 

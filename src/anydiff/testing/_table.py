@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._protocol.framework import Array, Spec
+from anydiff._protocol.arrays import Array, Spec
 from anydiff._values import tree
 from anydiff._values.arrays import eps_of, spec_of
 from anydiff._values.describe import a_type, locate

@@ -6,7 +6,7 @@ import contextlib
 
 import numpy as np
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff._values.layout import read_output
 from anydiff.testing._answer import Answer
 from anydiff.testing._arrays import joined, largest

@@ -1,25 +1,25 @@
 """`Sparse`: its options, and its side of the backend protocol. SciPy is imported only when it is needed."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
-from anydiff._calls.request import Executor, Request
-from anydiff._kernels import first_order, second_order
+from anydiff._calls.operation import Composite, Operation, operation_for
+from anydiff._calls.operator import Operator
 from anydiff._protocol import registry
-from anydiff._protocol.backend import Backend, Mode
-from anydiff._protocol.framework import Arrays
+from anydiff._protocol.arrays import Arrays
+from anydiff._protocol.backend import Backend, Coordinates, Mode
+from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec
-from anydiff._values.arguments import Arguments
-from anydiff._values.coordinates import Coordinates
+from anydiff._wrappers.differentiate_with import chosen
+from anydiff._wrappers.wrapper import WrapperCall
 from anydiff.errors import BackendConfigError, BackendUnavailableError
 
 
+@public
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
-class Sparse(Backend):
+class Sparse(Composite):
     """Makes `jacobian` and `hessian` return a `scipy.sparse.csr_array`, in a few passes of `backend`.
 
     Rows and columns are in the order of `ravel`. Every other operator is left to `backend`.
@@ -84,17 +84,16 @@ class Sparse(Backend):
             spec["pattern"] = to_spec(self.pattern)
         return spec
 
-    def _delegate(self, request: Request) -> Executor | None:
-        inner = dataclasses.replace(request, backend=self.backend)
-        if request.operator.kernel not in (first_order.jacobian, second_order.hessian):
-            return self.backend._delegate(inner)
+    def operation(self, operator: Operator, f: Callable[..., Any], **options: Any) -> Operation:
+        if operator.kind not in ("jacobian", "hessian"):
+            return operation_for(operator, f, self.backend, **options)
         require_scipy("Sparse")
-        from anydiff._composite.sparse.executor import SparseExecutor
+        from anydiff._composite.sparse.operation import SparseOperation
 
-        return SparseExecutor(inner, self.pattern)
+        return SparseOperation(operator, f, self, **options)
 
-    def _choose(self, f: Callable[..., Any], arguments: Arguments, arrays: Arrays) -> Backend:
-        return self.backend._choose(f, arguments, arrays)
+    def choose(self, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
+        return chosen(self.backend, f, call, arrays)
 
     def bind(self, x: Coordinates) -> Backend:
         return self.backend.bind(x)

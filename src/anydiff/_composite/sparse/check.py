@@ -12,8 +12,8 @@ import numpy as np
 
 from anydiff._composite.sparse.derivative import LinearMap, Point, raveled
 from anydiff._composite.sparse.patterns import with_data
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import Array
 
 _SAMPLES = 4
 

@@ -10,8 +10,8 @@ import numpy as np
 from anydiff._composite.sparse import greedy, patterns
 from anydiff._composite.sparse.patterns import Pattern
 from anydiff._kernels.linear import OTHER
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import Array
 
 
 class Sweep(NamedTuple):

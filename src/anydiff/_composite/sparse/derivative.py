@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from anydiff._calls.request import Executor, Request
+from anydiff._calls.operation import Composite, Inputs, Operation
 from anydiff._composite.sparse.kernels import Products, refuse_half_precision
 from anydiff._composite.sparse.runs import (
     FormChanged,
-    Inputs,
     Outcome,
-    executor_for,
     read_outcome,
     refuse_transformed,
+    running,
 )
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import Array
 from anydiff._protocol.registry import framework_for
 from anydiff._values import tree
 from anydiff._values.arrays import framework_of, owner, precision, to_numpy
@@ -39,9 +37,9 @@ def raveled(value: Any) -> Array:
 class LinearMap:
     """The matrix of one function, at any point. Making one runs the function, and settles the backend."""
 
-    def __init__(self, request: Request, call: Inputs) -> None:
-        self.request, self.symmetric = request, request.operator.order == 2
-        self._executors: dict[tuple[Mode, bool], Executor] = {}
+    def __init__(self, whole: Operation, call: Inputs) -> None:
+        self.whole, self.symmetric = whole, whole.operator.order == 2
+        self._operations: dict[tuple[Mode, bool], Operation] = {}
         self._modes: dict[Mode, bool] = {}
         layout, arrays = read_input(call.x)
         specs = layout.specs[: layout.active]
@@ -51,33 +49,27 @@ class LinearMap:
         size = sum(spec.size for spec in specs)
         self.batch = max(1, min(_BATCH, size, _BATCH_ENTRIES // max(size, 1)))
         self._pads, self._placement = True, framework_of(arrays[0])
-        chooses = request.backend._delegate(request) is not None
-        if not chooses:
+        is_open = isinstance(whole.backend, Composite)
+        if not is_open:
             self._read_backend()
         first = self._try("forward", call, size)
         self.form, self._modes["forward"] = first.form, bool(first.arrays)
-        if chooses:
-            chosen = getattr(self._executors["forward", False], "backend")  # noqa: B009
-            self.request = dataclasses.replace(request, backend=chosen, quiet=True)
+        self.first = self._operations["forward", False]
+        if is_open:
+            self.whole = whole.like(backend=self.first.report.backend, quiet=True)
             self._read_backend()
-            if not request.prepared:
-                self._executors.clear()
 
     def _read_backend(self) -> None:
-        backend = self.request.backend
+        backend = self.whole.backend
         outer, inner = backend.second_order() if self.symmetric else (backend.first_order(),) * 2
         self.frameworks = framework_for(inner), self._placement
         self.exact = outer.exact and inner.exact
         self.differences_twice = self.symmetric and not inner.exact and inner == outer
         self.scales = not outer.exact and getattr(outer, "step", None) is None
         compiles = (backend if self.symmetric else outer).compiles() != "never"
-        self.compiles = compiles and self.request.prepared
+        self.compiles = compiles and self.whole.prepared
         # A compiler, even one that takes an operation at a time, starts anew for each size of batch.
         self._pads = self.compiles or not framework_for(outer).mutable
-
-    @property
-    def forward_executor(self) -> Executor | None:
-        return self._executors.get(("forward", False))
 
     def has_mode(self, mode: Mode, call: Inputs) -> bool:
         """Whether a product in `mode` takes one pass."""
@@ -102,13 +94,11 @@ class LinearMap:
         return self._run(mode, False, call, np.zeros((self.batch if self._pads else 1, width)))
 
     def _run(self, mode: Mode, insist: bool, call: Inputs, seeds: Array) -> Outcome:
-        if (executor := self._executors.get((mode, insist))) is None:
-            kernel = Products(self.request.operator.order, mode, insist)
-            executor = self._executors[mode, insist] = executor_for(
-                self.request, kernel, seeded=True, quiet=True
-            )
-        result = executor(call.x, (seeds.astype(self.real, copy=False), *call.args), call.kwargs)
-        return read_outcome(result, self.request.has_aux)
+        if (operation := self._operations.get((mode, insist))) is None:
+            kernel = Products(self.whole.operator.order, mode, insist)
+            operation = self._operations[mode, insist] = running(kernel, self.whole, seeded=True, quiet=True)
+        result = operation(call._replace(args=(seeds.astype(self.real, copy=False), *call.args)))
+        return read_outcome(result, self.whole.has_aux)
 
 
 class Point:

@@ -17,8 +17,8 @@ from anydiff._composite.sparse.derivative import Point
 from anydiff._composite.sparse.patterns import Pattern
 from anydiff._kernels.linear import OTHER
 from anydiff._kernels.usage import reporting_to
+from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
-from anydiff._protocol.framework import Array
 from anydiff._values.arrays import cast, convert, framework_of, spec_of, to_numpy
 from anydiff._values.layout import read_input
 from anydiff.errors import TooLargeError

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anydiff._calls.operation import Inputs, Report
 from anydiff._composite.sparse import check, patterns
 from anydiff._composite.sparse.coloring import Sweep, color_hessian, color_jacobian
 from anydiff._composite.sparse.derivative import Point
 from anydiff._composite.sparse.kernels import Entries
 from anydiff._composite.sparse.patterns import Pattern
-from anydiff._composite.sparse.runs import FormChanged, Outcome, executor_for, read_outcome
+from anydiff._composite.sparse.runs import FormChanged, Outcome, read_outcome, running
 from anydiff._kernels import basis
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 _CONSTANT_SEEDS = 2**20
 """A compiler works out ahead what is linear in constant seeds. For more entries, that takes it too long."""
@@ -36,15 +37,18 @@ class Evaluation:
         self.tolerance: Array | float = check.tolerance(derivative)
         self._check = check.seed(derivative, self.mode)
         self.fused = None
-        """The executor that does all in one call, where it may be compiled and the seeds are not too many."""
+        """The operation that does all in one call, where it may be compiled and the seeds are not too many."""
         self._arguments: tuple[Any, ...] = ()
         size = (self.coloring.passes + 1) * max(pattern.shape)
         if derivative.compiles and size <= basis.CHUNK:
             seeds = (self._check, *(sweep.colors.astype(np.int16) for sweep in self.coloring.sweeps))
             self._arguments = (seeds,) if size > _CONSTANT_SEEDS else ()
-            order, constants = derivative.request.operator.order, None if self._arguments else seeds
+            order, constants = derivative.whole.operator.order, None if self._arguments else seeds
             kernel = Entries(order, derivative.form, self.coloring, constants)
-            self.fused = executor_for(derivative.request, kernel, seeded=constants is None, quiet=quiet)
+            self.fused = running(kernel, derivative.whole, seeded=constants is None, quiet=quiet)
+
+    def report(self) -> Report:
+        return (self.fused or self.derivative.first).report
 
     def __call__(self, point: Point) -> Assembled:
         if self.fused is None:
@@ -52,8 +56,8 @@ class Evaluation:
         else:
             point.replay()
             x, args, kwargs = point.call
-            result = self.fused(x, (*self._arguments, *args), kwargs)
-            outcome = read_outcome(result, self.derivative.request.has_aux)
+            result = self.fused(Inputs(x, (*self._arguments, *args), kwargs))
+            outcome = read_outcome(result, self.derivative.whole.has_aux)
             if not outcome.arrays:
                 raise FormChanged
             data, product = outcome.arrays

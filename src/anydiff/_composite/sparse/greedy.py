@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from anydiff._composite.sparse.patterns import Pattern
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 _ROUNDS = 4
 

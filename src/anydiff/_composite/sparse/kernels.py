@@ -6,20 +6,22 @@ Each gives the value, for a Hessian also the gradient, and last its own result.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from anydiff._composite.sparse.coloring import Coloring
-from anydiff._kernels.first_order import Results, check_real_input
-from anydiff._kernels.linear import OTHER, linearize
-from anydiff._kernels.second_order import Slope, by_stencils, pieces
-from anydiff._kernels.subject import Part, Subject
+from anydiff._kernels import stencils
+from anydiff._kernels.first_order import Evaluate, Function, Results, check_real_input, gradient
+from anydiff._kernels.linear import OTHER
+from anydiff._kernels.products import linearize
+from anydiff._kernels.second_order import FirstDerivative
+from anydiff._protocol.arrays import Array, Arrays, Spec
 from anydiff._protocol.backend import Backend, Mode
-from anydiff._protocol.framework import Array, Arrays, Spec
 from anydiff._values import tree
-from anydiff._values.arrays import cast, eps_of, framework_of, namespace_of, spec_of, zeros
+from anydiff._values.arrays import cast, eps_of, framework_of, namespace_of, precision, spec_of, zeros
 from anydiff._values.describe import locate
 from anydiff._values.layout import Layout
 from anydiff.errors import DifferentiationError, UnsupportedOutputError
@@ -41,25 +43,23 @@ class Form(NamedTuple):
 class _Matrix:
     """The Jacobian of `f`, or of its gradient, at `xs`."""
 
-    def __init__(self, backend: Backend, f: Subject, xs: Arrays, order: int) -> None:
-        check_real_input(f.x)
+    def __init__(self, backend: Backend, x: Layout, f: Function, xs: Arrays, order: int) -> None:
         self._like, self._order = xs[0], order
         if order == 1:
             self._backend = backend
             self.primals, self.carried, self._linear = linearize(backend, f, xs)
-            self.parts = [f.value(self.primals)]
+            self.lower = [self.primals]
+            """The results of the lower orders."""
         else:
-            self._backend, inner = backend.second_order()
-            self.primals, both, self._linear = linearize(
-                self._backend, Slope(f, self._backend, inner, False), xs
-            )
-            self.carried = both[f.y.active :]
-            self.parts = [f.value(both[: f.y.active]), f.like_x(self.primals, xs[0])]
+            slope = FirstDerivative(gradient, backend, x)
+            self._backend = slope.outer
+            self.primals, both, self._linear = linearize(slope.outer, functools.partial(slope, f), xs)
+            self.lower, self.carried = [both[: f.y.active], self.primals], both[f.y.active :]
         self._seeds: dict[Mode, list[Spec]] = {
             "forward": list(map(spec_of, xs)),
             "reverse": list(map(spec_of, self.primals)),
         }
-        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f)
+        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f.y)
 
     def times(self, mode: Mode, seeds: Array, insist: bool) -> Array | None:
         """A row for each seed. `None` if `mode` would have to be made from the other, unless `insist`."""
@@ -119,17 +119,13 @@ def refuse_half_precision(layout: Layout, name: str, error: type[Differentiation
             )
 
 
-def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], f: Subject) -> Form:
-    refuse_half_precision(f.y, "output", UnsupportedOutputError)
-    dtype = f.real
+def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], y: Layout) -> Form:
+    refuse_half_precision(y, "output", UnsupportedOutputError)
+    dtype = precision(inputs)
     if any(spec.is_complex for spec in outputs):
-        dtype = "complex128" if f.real == "float64" else "complex64"
+        dtype = "complex128" if dtype == "float64" else "complex64"
     shape = sum(spec.size for spec in outputs), sum(spec.size for spec in inputs)
     return Form(shape, dtype, eps_of([*inputs, *outputs]))
-
-
-def _result(form: Form, arrays: Arrays) -> Part:
-    return (lambda arrays: (form, *arrays)), arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,30 +136,32 @@ class Products:
     mode: Mode
     insist: bool
 
-    def __call__(self, backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results:
-        if self.order == 2 and (results := _stencils(backend, f, xs, seeds)):
-            return results
-        matrix = _Matrix(backend, f, xs, self.order)
-        fits = matrix.form.sizes(self.mode)[0] == seeds.shape[1]
-        products = matrix.times(self.mode, seeds, self.insist) if fits else None
-        return (*matrix.parts, _result(matrix.form, [] if products is None else [products])), matrix.carried
+    def __call__(self, backend: Backend, x: Layout) -> Evaluate:
+        check_real_input(x)
+        stencil = stencils.of(backend, x, scalar=True) if self.order == 2 else None
+
+        def evaluate(f: Function, xs: Arrays, seeds: Array) -> Results:
+            if stencil and (results := _by_stencil(stencil, f, xs, seeds)):
+                return results
+            matrix = _Matrix(backend, x, f, xs, self.order)
+            fits = matrix.form.sizes(self.mode)[0] == seeds.shape[1]
+            products = matrix.times(self.mode, seeds, self.insist) if fits else None
+            return (*matrix.lower, (matrix.form, [] if products is None else [products])), matrix.carried
+
+        return evaluate
 
 
-def _stencils(backend: Backend, f: Subject, xs: Arrays, seeds: Array) -> Results | None:
+def _by_stencil(stencil: stencils.Stencil, f: Function, xs: Arrays, seeds: Array) -> Results | None:
     """Products with the Hessian, if the backend has formulas of its own for them."""
-    check_real_input(f.x)
-    if backend.second_order()[0].exact:
-        return None
     products = []
     for seed in seeds:
-        if not (found := by_stencils(backend, f, xs, pieces(seed, xs), True)):
+        if not (found := stencil(f, xs, stencils.pieces(seed, xs))):
             return None
         ys, carried, first, second = found
         products.append(second.sum(0))
     specs = list(map(spec_of, xs))
-    form = _form(specs, specs, f)
-    gradient = f.like_x(pieces(first.sum(0), xs), xs[0])
-    return (f.value(ys), gradient, _result(form, [np.array(products, form.dtype)])), carried
+    form = _form(specs, specs, f.y)
+    return (ys, stencils.pieces(first.sum(0), xs), (form, [np.array(products, form.dtype)])), carried
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -179,10 +177,13 @@ class Entries:
     constants: Arrays | None
     """The check's seed and each sweep's colours. If `None`, they come with each call, as its seed."""
 
-    def __call__(self, backend: Backend, f: Subject, xs: Arrays, given: Arrays) -> Results:
-        matrix = _Matrix(backend, f, xs, self.order)
-        arrays = self._gather(matrix, *(self.constants or given)) if matrix.form == self.form else []
-        return (*matrix.parts, _result(matrix.form, arrays)), matrix.carried
+    def __call__(self, backend: Backend, x: Layout) -> Evaluate:
+        def evaluate(f: Function, xs: Arrays, given: Arrays) -> Results:
+            matrix = _Matrix(backend, x, f, xs, self.order)
+            arrays = self._gather(matrix, *(self.constants or given)) if matrix.form == self.form else []
+            return (*matrix.lower, (matrix.form, arrays)), matrix.carried
+
+        return evaluate
 
     def _gather(self, matrix: _Matrix, check: Array, *colors: Array) -> Arrays:
         slots, start, xp = np.empty(self.coloring.pattern.nnz, np.int32), 0, namespace_of(check)

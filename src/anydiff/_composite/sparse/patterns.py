@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 from anydiff.errors import BackendConfigError
 
 Pattern: TypeAlias = Any

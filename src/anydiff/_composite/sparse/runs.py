@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anydiff._calls.plan import Plan
-from anydiff._calls.request import Executor, Operator, Request
-from anydiff._calls.signatures import Plans
+from anydiff._calls.operation import Operation
+from anydiff._calls.results import Result
 from anydiff._composite.sparse.kernels import Form
-from anydiff._protocol.framework import Array
+from anydiff._kernels.first_order import Kernel
+from anydiff._protocol.arrays import Array, Arrays
+from anydiff._running.flat import FlatFunction
 from anydiff._values.arrays import framework_of, to_numpy
 from anydiff.errors import UntraceableError
-
-
-class Inputs(NamedTuple):
-    x: Any
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any] | None
 
 
 class Outcome(NamedTuple):
@@ -37,29 +31,17 @@ class FormChanged(Exception):
     """Other arguments gave the output another size or dtype."""
 
 
-def executor_for(request: Request, kernel: Any, *, seeded: bool, quiet: bool) -> Executor:
-    """What runs `kernel` in the place of the operator of `request`."""
-    name, order = request.operator.name, request.operator.order
-    operator = Operator(name, kernel, tuple(range(order + 1)), seeded, order, request.operator.scalar)
-    request = dataclasses.replace(request, operator=operator, quiet=request.quiet or quiet)
-    return request.backend._delegate(request) or (
-        Plans(request) if request.prepared else _Uncompiled(request)
-    )
+def running(kernel: Kernel, whole: Operation, *, seeded: bool, quiet: bool) -> Operation:
+    """What runs `kernel` in the place of the operator of `whole`."""
+    operator = whole.operator
+    forms, keep = (*operator.forms[:-1], _own_result), tuple(range(operator.order + 1))
+    operator = operator._replace(kernel=kernel, forms=forms, keep=keep, seeded=seeded)
+    return whole.like(operator=operator, quiet=whole.quiet or quiet)
 
 
-class _Uncompiled:
-    """For the many runs of one call that is not prepared. Only the first finds out how to run `f`."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._plans: dict[Hashable, Plan] = {}
-
-    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
-        arguments, arrays = self._request.read(x, args, kwargs)
-        key = tuple(map(type, arrays))
-        if key not in self._plans:
-            self._plans[key] = Plan(self._request, arguments, arrays)
-        return self._plans[key].run(arguments, arrays)
+def _own_result(f: FlatFunction, found: tuple[Form, Arrays], like: Array, real: str) -> Result:
+    form, arrays = found
+    return (lambda arrays: (form, *arrays)), arrays
 
 
 def read_outcome(result: Any, has_aux: bool) -> Outcome:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 
 from anydiff._numpy.functions.creation import array_, astype
 from anydiff._numpy.functions.indexing import getitem, setitem
+from anydiff._numpy import ties
 from anydiff._numpy.memory import ComplexPart
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.steps import step
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, concrete, dummy, find, is_native, lift, on_concrete
+from anydiff._numpy.values import array, concrete, dummy, find, is_native, lift, on_concrete, result
 from anydiff._values.arrays import PYTHON_NUMBERS
+from anydiff._values.frames import origin_of
 
 _BINARY: dict[str, Any] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
@@ -51,6 +55,28 @@ def _general(ufunc: Any, a: Any, b: Any) -> Any:
     return value
 
 
+def _beside(a: Proxy, other: Any) -> tuple[Any, int | None] | None:
+    """`other` for the framework's own operator, and the kind of the result, if no promotion is involved."""
+    cls, dtype = type(other), a.dtype
+    if dtype.kind != "f" or a.tracing.closed:
+        return None
+    if cls is float or cls is int:
+        return float(other), a.kind or None
+    if cls is Proxy and other.dtype is dtype and other.tracing is a.tracing:
+        if not (a.kind or other.kind):
+            _broadcast_shapes(a.shape, other.shape)  # Raises NumPy's own error.
+        return other.native, min(a.kind, other.kind) or None
+    if cls is np.float64 and other.dtype is dtype:
+        return float(other), a.kind and SCALAR or None
+    if cls is np.ndarray and other.dtype is dtype and not a.tracing.shadows:
+        _broadcast_shapes(a.shape, other.shape)
+        return a.tracing.constant(other, dtype), None
+    return None
+
+
+_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
 def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
     if name not in _DIRECT:
         return (lambda a, b: _general(ufunc, b, a)) if reflected else (lambda a, b: _general(ufunc, a, b))
@@ -58,29 +84,40 @@ def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
 
     def method(self: Proxy, other: Any) -> Any:
         # Where no promotion is involved, the framework's operator is NumPy's, at a fraction of the overhead.
-        cls, dtype = type(other), self.dtype
-        if dtype.kind == "f" and not self.tracing.closed:
-            if cls is float or cls is int:
-                pair = (float(other), self.native) if reflected else (self.native, float(other))
-                value = Proxy(self.tracing, apply(*pair), dtype, self.kind or None)
-                if self.step or (divides and reflected):
-                    value.step = step(apply, pair, (None, self.step) if reflected else (self.step, None))
-                return value
-            if cls is Proxy and other.dtype is dtype and other.tracing is self.tracing and not reflected:
-                a, b = pair = self.native, other.native
-                if a.shape == b.shape or not a.shape or not b.shape:
-                    value = Proxy(self.tracing, apply(a, b), dtype, min(self.kind, other.kind) or None)
-                    if self.step or other.step or divides:
-                        value.step = step(apply, pair, (self.step, other.step))
-                    return value
-        return _general(ufunc, other, self) if reflected else _general(ufunc, self, other)
+        if (beside := _beside(self, other)) is None:
+            return _general(ufunc, other, self) if reflected else _general(ufunc, self, other)
+        trace, is_proxy = self.tracing, type(other) is Proxy
+        pair = (beside[0], self.native) if reflected else (self.native, beside[0])
+        value = Proxy(trace, apply(*pair), self.dtype, beside[1])
+        is_singular = divides and (reflected or type(beside[0]) is not float)
+        if self.step or is_singular or trace.has_gaps or (is_proxy and other.step):
+            earlier = (self.step, other.step if is_proxy else None)
+            value.step = step(apply, pair, earlier[::-1] if reflected else earlier)
+        if is_singular and trace.observed is not None:
+            ties.watch_slope(trace, "divide", (), value)
+        return value
+
+    return method
+
+
+def _comparison(name: str, ufunc: Any) -> Callable[..., Any]:
+    apply = getattr(operator, name)
+
+    def method(self: Proxy, other: Any) -> Any:
+        trace = self.tracing
+        if trace.observed is not None and origin_of(sys._getframe(1)) != "anydiff":
+            ties.watch_comparison(self)
+        if self.kind == ARRAY or type(other) is np.ndarray or (beside := _beside(self, other)) is None:
+            return _general(ufunc, self, other)
+        ties.watch(trace, ufunc.__name__, (self, other))
+        return result(trace, apply(self.native, beside[0]))
 
     return method
 
 
 def _pow(self: Proxy, other: Any) -> Any:
     is_small = type(other) in (int, float) and 0 < other <= 64 and other == int(other)
-    if is_small and self.dtype.kind == "f" and not self.step and not self.tracing.closed:
+    if is_small and self.dtype.kind == "f" and not (self.step or self.tracing.closed or self.tracing.has_gaps):
         return Proxy(self.tracing, self.native ** int(other), self.dtype, self.kind or None)
     return _general(np.power, self, other)
 
@@ -104,7 +141,7 @@ def _function(function: Any) -> Callable[..., Any]:
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
-        if "dim" in kwargs or "keepdim" in kwargs:  # A tensor's keywords, after a call to torch.
+        if self.tracing.contact.lenient and ("dim" in kwargs or "keepdim" in kwargs):  # A tensor's keywords.
             return _native(self, name)(*args, **kwargs)
         return Proxy.handle("numpy", getattr(np, name))(self, *args, **kwargs)
 
@@ -116,13 +153,14 @@ def _native(self: Proxy, name: str) -> Any:
         return getattr(value, name)(*args, **kwargs)
 
     if callable(getattr(self.native, name)):
-        return lambda *args, **kwargs: Proxy.handle("native", call)(self, *args, **kwargs)
-    return Proxy.handle("native", getattr)(self, name)
+        return lambda *args, **kwargs: Proxy.handle("framework", call)(self, *args, **kwargs)
+    return Proxy.handle("framework", getattr)(self, name)
 
 
 def _getattr(self: Proxy, name: str) -> Any:
-    """An array that came from a framework's function keeps that framework's methods."""
-    if name.startswith("_") or name in Proxy.__slots__:
+    """An attribute that NumPy's value lacks, or that has no rule."""
+    is_missing = not (self.tracing.contact.lenient or hasattr(self.__class__, name))
+    if name.startswith("_") or name in Proxy.__slots__ or is_missing:
         raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
     if name == "numpy" and hasattr(self.native, name):
         refuse(".numpy()", "would drop its derivative", "Use `stop_gradient` if that is meant.")
@@ -159,9 +197,9 @@ def _copy(self: Proxy, *args: Any, **kwargs: Any) -> Proxy:
 
 def _view(self: Proxy, *args: Any, **kwargs: Any) -> Any:
     for wanted in (*args, *kwargs.values()):
-        if isinstance(wanted, (int, tuple)):
+        if isinstance(wanted, (int, tuple)) and self.tracing.contact.lenient:
             return _native(self, "view")(*args)
-        if wanted is not np.ndarray and wanted != self.dtype:
+        if wanted is not np.ndarray and np.dtype(wanted) != self.dtype:
             refuse("ndarray.view with another type")
     return self[...]
 
@@ -217,7 +255,7 @@ _OTHERS: dict[str, Any] = {
     "__pow__": _pow,
     "__contains__": lambda self, value: bool(np.any(self == value)),
     "__round__": lambda self, digits=None: (
-        round(self.concrete()) if digits is None else np.round(self, digits)
+        round(self.as_step()) if digits is None else np.round(self, digits)
     ),
     "__trunc__": lambda self: int(self),
     "__floor__": lambda self: int(np.floor(self)),
@@ -283,7 +321,7 @@ def _attach() -> None:
             _binary(name, ufunc, True),
         )
         members[f"__i{name}__"] = _in_place(name)
-    members |= {f"__{name}__": _binary(name, ufunc, False) for name, ufunc in _COMPARISONS.items()}
+    members |= {f"__{name}__": _comparison(name, ufunc) for name, ufunc in _COMPARISONS.items()}
     members |= {f"__{name}__": _function(ufunc) for name, ufunc in _UNARY.items()}
     for name, member in {**members, **_OTHERS}.items():
         setattr(Proxy, name, member)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,9 @@ from anydiff._numpy.functions.methods import item
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, dummy, entries, find, load
+from anydiff._values.frames import origin_of
+
+_NUMBERS = (int, float, np.number)
 
 
 def number(value: Any, cls: type) -> Any:
@@ -41,12 +46,25 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 and type(args[0]) is Proxy else type(*args, **kwargs)
+    if len(args) != 1 or type(args[0]) is not Proxy:
+        return type(*args, **kwargs)
+    # Libraries ask for types all the time. The user's code may be looking for the framework's.
+    args[0].tracing.contact.asked_for_native |= origin_of(sys._getframe(1)) == "user"
+    return args[0].__class__
 
 
 def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
-    return lambda value, what, /: question(dummy(value) if type(value) is Proxy else value, what)
+
+    def ask(value: Any, what: Any, /) -> bool:
+        if type(value) is not Proxy:
+            return question(value, what)
+        answer = question(dummy(value), what)
+        if not answer and not str(what).startswith("__") and question(value._native, what):
+            value.tracing.contact.asked_for_native = True
+        return answer
+
+    return ask
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
@@ -56,25 +74,21 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return builtins.sum(items if type(items) is np.ndarray else map(load, items), start)
 
 
-def _extreme(function: Any, better: Any) -> Callable[..., Any]:
-    """`max` and `min` without a branch, so that they compile."""
+def _extreme(function: Any, better: Any, shared: Any) -> Callable[..., Any]:
+    """`max` and `min` without a branch, so that they compile, and so that tied extremes share the slope."""
 
     def extreme(*args: Any, **kwargs: Any) -> Any:
         if kwargs or not args:
             return function(*args, **kwargs)
-        if len(args) == 1 and type(args[0]) is Proxy and args[0].ndim == 1 and len(args[0]):
-            return args[0][(np.argmax if function is max else np.argmin)(args[0])]
-        items = list(args[0] if len(args) == 1 else args)
-        if find(items) is None or not all(isinstance(v, (int, float, np.number)) for v in items):
+        is_vector = len(args) == 1 and type(args[0]) is Proxy and args[0].ndim == 1 and len(args[0])
+        items = args[0] if is_vector else list(args[0] if len(args) == 1 else args)
+        if not is_vector and (find(items) is None or not all(isinstance(v, _NUMBERS) for v in items)):
             return function(items)
-        best = items[0]
-        for other in items[1:]:
-            is_better = better(other, best)
-            if type(is_better) is Proxy:
-                best = np.where(is_better, other, best)[()]
-            elif is_better:
-                best = other
-        return best
+        if len(items) == 2 and type(is_better := better(items[1], items[0])) is not Proxy and items[0] != items[1]:
+            return items[int(is_better)]
+        # Python passes over a NaN, unless it comes first.
+        values = array(items)
+        return shared(np.where(np.isnan(values) | np.isnan(values[0]), values[0], values))
 
     return extreme
 
@@ -98,8 +112,8 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
     id(sum): _sum,
-    id(max): _extreme(max, lambda a, b: a > b),
-    id(min): _extreme(min, lambda a, b: a < b),
+    id(max): _extreme(max, operator.gt, np.max),
+    id(min): _extreme(min, operator.lt, np.min),
     id(np.fromiter): _fromiter,
     id(math.fsum): _fsum,
     id(math.prod): math.prod,  # Unlike the rest of `math`, it only uses the operators of its items.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy import table
+from anydiff._numpy import table, ties
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
@@ -31,6 +31,12 @@ def squared_modulus(a: Any) -> Any:
     return a.real**2 + a.imag**2 if a.dtype.kind == "c" else a * a
 
 
+def magnitude(a: Any) -> Any:
+    """The absolute value of a framework's array, with the slope 0 at 0 whatever the framework's own is."""
+    xp = namespace_of(a)
+    return xp.where(a == 0, 0, xp.abs(a))
+
+
 def root(square: Any) -> Any:
     """The square root of a framework's array, with the slope 0 at 0, as befits a norm."""
     xp, is_zero = namespace_of(square), square == 0
@@ -40,10 +46,10 @@ def root(square: Any) -> Any:
 def _power(a: Any, b: Any) -> Any:
     dtypes = (a.dtype, b.dtype)
     if type(b) is Proxy:
-        return _standard("pow")([a, b], dtypes)
+        return _at_zero_too(a, b) if a.dtype.kind == "f" and type(a) is Proxy else _POW([a, b], dtypes)
     if b.ndim == 0 and b.dtype.kind == "f" and b.item().is_integer() and abs(b) <= 64:
         n = int(b)
-        if n > 0 and n % 2 == 0 and a.step is not None and a.step.function in (a.tracing.xp.abs, root):
+        if n > 0 and n % 2 == 0 and a.step is not None and a.step.function in (magnitude, root):
             # The power is smooth at 0, where `abs` and `norm` are not.
             inner = Proxy(a.tracing, a.step.arguments[0])
             inner.step = a.step.earlier[0]
@@ -54,9 +60,16 @@ def _power(a: Any, b: Any) -> Any:
             else np.ones(a.shape, a.dtype)[()]
         )
     if not np.any((b == 0) | (b == 1)):
-        return _standard("pow")([a, b], dtypes)
-    # The general formula would give 0 * inf for the derivatives of these two powers at 0.
-    return np.where(b == 1, a, _standard("pow")([np.where((b == 0) | (b == 1), 1, a), b], dtypes))
+        return _POW([a, b], dtypes)
+    return _at_zero_too(a, b)
+
+
+def _at_zero_too(a: Any, b: Any) -> Any:
+    """The general formula gives 0 * inf for the derivatives of the powers 0 and 1 at 0."""
+    is_special = (a == 0) & ((b == 0) | (b == 1))
+    if type(is_special) is not Proxy and not is_special.any():
+        return _POW([a, b], (a.dtype, b.dtype))
+    return np.where(is_special & (b == 1), a, _POW([np.where(is_special, 1, a), b], (a.dtype, b.dtype)))
 
 
 def _extreme(name: str, loses: Any, a: Any, b: Any) -> Any:
@@ -83,8 +96,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "divmod": lambda a, b: (a // b, a % b),
     "exp2": lambda a: 2.0**a,
     "fabs": np.abs,
-    "fmax": lambda a, b: np.where((a >= b) | np.isnan(b), a, b),
-    "fmin": lambda a, b: np.where((a <= b) | np.isnan(b), a, b),
+    "fmax": lambda a, b: np.maximum(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)),
+    "fmin": lambda a, b: np.minimum(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)),
     "fmod": _fmod,
     "frexp": lambda a: (np.ldexp(a, -np.frexp(concrete(a))[1]), np.frexp(concrete(a))[1]),
     "heaviside": lambda a, b: np.where(a == 0, b, (np.sign(a) + 1) / 2),
@@ -120,9 +133,15 @@ def _standard(name: str) -> Callable[..., Any]:
 
     def compute(operands: list[Any], loop: Any) -> Any:
         trace: Any = trace_of(operands)
-        return elementwise(trace, getattr(trace.xp, name), operands, loop, is_singular)
+        if trace.observed is not None:
+            ties.watch(trace, name, operands)
+        function = magnitude if name == "abs" else getattr(trace.xp, name)
+        return elementwise(trace, function, operands, loop, is_singular, name)
 
     return compute
+
+
+_POW = _standard("pow")
 
 
 def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""A wrapped function within one call, as a flat function."""
+"""A wrapped function within one call: a flat function of all its arguments, whose output may have to be foretold."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._kernels.subject import adopt_outputs
-from anydiff._protocol.framework import Array, Arrays, Framework, Spec
-from anydiff._running.route import Evaluated, Traced
+from anydiff._protocol.arrays import Array, Arrays, Spec
+from anydiff._protocol.framework import Framework
+from anydiff._protocol.retries import outcome
+from anydiff._running.evaluated import Evaluated
+from anydiff._running.flat import FlatFunction, Output, adopted
+from anydiff._running.route import Traced
 from anydiff._values import tree
 from anydiff._values.arguments import Arguments
-from anydiff._values.arrays import at_precision, cast, framework_of, is_traced, owner, spec_of
+from anydiff._values.arrays import at_precision, cast, framework_of, is_traced, spec_of
 from anydiff._values.describe import name_and_place
 from anydiff._values.layout import Layout, read_output
 from anydiff._values.leaves import is_scalar_list
@@ -35,28 +38,19 @@ def run_flat(function: Traced | Evaluated, call: Any, arrays: Arrays, count: int
     )
 
 
-class Body:
-    """The user's `f`, from all the arrays of its arguments to all the arrays of its output, floats first."""
+class WrappedFunction(FlatFunction):
+    """`on_all` goes from all the arrays of the arguments to all the arrays of the output, floats first."""
 
-    def __init__(
-        self,
-        f: Callable[..., Any],
-        function: Traced | Evaluated,
-        framework: Framework,
-        arguments: Arguments,
-        inputs: Sequence[Spec],
-        real: str,
-    ) -> None:
-        self._f, self.function, self._framework = f, function, framework
+    def __init__(self, function: Traced | Evaluated, arguments: Arguments, inputs: Sequence[Spec], real: str) -> None:
+        super().__init__(function, arguments)
+        self._inputs, self._real = inputs, real
+        self._known, self._found = shapes.current()
         self.restored: Callable[[], Arguments] | None = None
         """Gives the arguments as they were right after the call."""
-        self._arguments, self._inputs, self._real = arguments, inputs, real
-        self._known, self._found = shapes.current()
         self.layout: Layout | None = None
-        """Of the output, once it is known."""
+        """Of the output, at the caller's precision, once it is known."""
         self.numbers: tuple[int, ...] = ()
-        """Which outputs were Python's own integers and booleans."""
-        self.read: Callable[[Any], tuple[Layout, list[Array]]] = read_scalars
+        self.read_layout: Callable[[Any], tuple[Layout, list[Array]]] = read_scalars
         self.fallback: Any = None
         """An example of the output to assume if nothing else tells."""
         self.tracers: Sequence[Framework] = ()
@@ -65,34 +59,19 @@ class Body:
         self.closed_over: list[Array] = []
         """Traced values that `f` reached by itself."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "restored": None,
-            "_arguments": self.restored() if self.restored else self._arguments,
-            "watches": (),
-            "closed_over": [],
-            "_known": None,
-            "_found": None,
-        }
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self.restored() if self.restored else self.arguments
+        state = {"layout": self.layout, "numbers": self.numbers, "read_layout": self.read_layout}
+        return WrappedFunction, (self.function, arguments, self._inputs, self._real), state
 
-    def __call__(self, arrays: Arrays) -> Arrays:
-        ys, (layout, integers, numbers) = run_flat(
-            self.function, self._call, arrays, self._arguments.x.active
-        )
-        ys = [*ys, *integers]
-        if self.layout is not None and isinstance(self.function, Evaluated) and self._is_complex_step(arrays):
-            return ys
-        if not all(owner(y) is self._framework for y in ys):
-            ys = list(adopt_outputs(ys, self._framework, arrays[0]))
-        elif (
-            self.layout
-            and layout.structure is None
-            and layout.specs == self.layout.specs
-            and self.layout.structure is None
-        ):
-            return ys
-        self._learn(layout, numbers)
+    def on_all(self, arrays: Arrays) -> Arrays:
+        ys, output = run_flat(self.function, self.call, arrays, self.arguments.x.active)
+        ys = adopted([*ys, *output.integers], self.framework, arrays[0])
+        if self.layout is not None:
+            is_as_before = output.y.specs == self.layout.specs and output.y.structure is self.layout.structure is None
+            if is_as_before or (isinstance(self.function, Evaluated) and self._is_complex_step(arrays)):
+                return ys
+        self._learn(output.y, output.numbers)
         assert self.layout is not None
         return [cast(y, spec.dtype) for y, spec in zip(ys, self.layout.specs, strict=True)]
 
@@ -102,22 +81,19 @@ class Body:
         )
 
     def bind(self, arrays: Arrays) -> tuple[Sequence[Any], dict[str, Any]]:
-        return (self.restored() if self.restored else self._arguments).bind(arrays)
+        return (self.restored() if self.restored else self.arguments).bind(arrays)
 
-    def _call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Any]:
-        args, kwargs = self.bind(arrays)
-        y = self.watched(arrays, f, args, kwargs)
-        layout, ys = self.read(y)
-        numbers: tuple[int, ...] = ()
-        if integers := ys[layout.active :]:
-            leaves = tree.flatten(y, is_scalar_list)[0]
-            numbers = tuple(
-                i
-                for i, slot in enumerate(layout.slots)
-                if slot < len(leaves) and type(leaves[slot]) in (int, bool)
-            )
-            integers = [framework_of(a).copy(a) for a in integers]
-        return ys[: layout.active], (layout, integers, numbers)
+    def call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Output]:
+        return self.read(self.watched(arrays, f, *self.bind(arrays)))
+
+    def read(self, result: Any) -> tuple[Arrays, Output]:
+        layout, ys = self.read_layout(result)
+        if len(ys) == layout.active:
+            return ys, Output(layout)
+        leaves = tree.flatten(result, is_scalar_list)[0]
+        is_number = [slot < len(leaves) and type(leaves[slot]) in (int, bool) for slot in layout.slots]
+        integers = [framework_of(a).copy(a) for a in ys[layout.active :]]
+        return ys[: layout.active], Output(layout, integers, numbers=tuple(np.flatnonzero(is_number).tolist()))
 
     def watched(self, own: Arrays, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self.watches:
@@ -125,7 +101,7 @@ class Body:
         with contextlib.ExitStack() as stack:
             lists = [stack.enter_context(watch(own)) for watch in self.watches]
             y = f(*args, **kwargs)
-        self.closed_over += [stray for found in lists for stray in found]
+        self.closed_over += [a for found in lists for a in found]
         return y
 
     def _learn(self, layout: Layout, numbers: tuple[int, ...] = ()) -> None:
@@ -146,8 +122,8 @@ class Body:
             )
 
     def _key(self) -> Hashable:
-        plain = [leaf for leaf in self._arguments.statics() if isinstance(leaf, (int, str))]
-        return name_and_place(self._f), tuple(self._inputs), tuple(plain)
+        plain = [leaf for leaf in self.arguments.statics() if isinstance(leaf, (int, str))]
+        return name_and_place(self.function.f), tuple(self._inputs), tuple(plain)
 
     def outputs(self) -> Sequence[Spec]:
         if self.layout is None:
@@ -156,29 +132,25 @@ class Body:
         return self.layout.specs
 
     def expect(self, example: Any) -> None:
-        self._learn(self.read(example)[0])
+        self._learn(self.read_layout(example)[0])
 
     def _predict(self) -> None:
         if self._known and (layout := self._known.get(self._key())):
             return self._learn(layout)
-        cause = None
+        cause, found = None, list[Layout]()
+
+        def trace(arrays: Arrays) -> Arrays:
+            args, kwargs = self.arguments.bind(arrays)
+            layout, ys = self.read_layout(self.function.f(*args, **kwargs))
+            found.append(layout)
+            return ys
+
         for tracer in self.tracers:
-            found: list[Layout] = []
-
-            def trace(arrays: Arrays, found: list[Layout] = found) -> Arrays:
-                args, kwargs = self._arguments.bind(arrays)
-                layout, ys = self.read(self._f(*args, **kwargs))
-                found.append(layout)
-                return ys
-
-            try:
-                tracer.abstract(trace, self._inputs)
-            except UnsupportedOutputError:
-                raise
-            except Exception as error:
-                cause = error
-            else:
-                return self._learn(found[0])
+            cause = outcome(tracer.abstract, trace, self._inputs)
+            if cause is None:
+                return self._learn(found[-1])
+            if isinstance(cause, UnsupportedOutputError):
+                raise cause
         if self.fallback is not None:
             return self.expect(self.fallback)
         raise shapes.unknown() from cause

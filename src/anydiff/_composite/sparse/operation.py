@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from anydiff._calls.request import Request
+from anydiff._calls.operation import Inputs, Operation
 from anydiff._composite.sparse import check, patterns
 from anydiff._composite.sparse.backend import Sparse
 from anydiff._composite.sparse.derivative import LinearMap, Point
 from anydiff._composite.sparse.detection import Search, pattern_near, unreported
 from anydiff._composite.sparse.evaluation import Assembled, Evaluation
 from anydiff._composite.sparse.patterns import Pattern
-from anydiff._composite.sparse.runs import FormChanged, Inputs
+from anydiff._composite.sparse.runs import FormChanged
 from anydiff._kernels.usage import USAGE
-from anydiff._protocol.backend import Backend, Mode
-from anydiff._protocol.framework import Array
-from anydiff._values.coordinates import Coordinates
+from anydiff._protocol.arrays import Array
+from anydiff._protocol.backend import Mode
+from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.layout import read_input
 from anydiff.errors import BackendConfigError, UnsupportedOutputError
 
@@ -30,34 +28,42 @@ _MAX_GROWTHS = 16
 """In one call. A function whose runs all agree needs one or two."""
 
 
-class SparseExecutor:
-    """`request` has the inner backend. Calls whose check passes take no lock."""
+class SparseOperation(Operation):
+    """Calls whose check passes take no lock."""
 
     public = ("pattern", "colors", "plot")
+    backend: Sparse
+    _evaluation: Evaluation | None = None
+    _reported: Evaluation | None = None
 
-    def __init__(self, request: Request, given: Pattern | None) -> None:
-        self._request, self._given = request, given
-        self._evaluation: Evaluation | None = None
-        self._lock = threading.RLock()
+    def __call__(self, inputs: Inputs) -> Any:
+        return self._result(inputs) if self._evaluation else self.checked(lambda: self._result(inputs), inputs)
 
-    def __call__(self, x: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
-        call = Inputs(x, args, kwargs)
+    def _result(self, call: Inputs) -> Any:
         try:
-            found = self._checked(self._evaluation or self._start(call, None), call)
+            found = self._covering(self._evaluation or self._start(call, None), call)
         except FormChanged:
             try:
-                found = self._checked(self._start(call, self._evaluation), call)
+                found = self._covering(self._start(call, self._evaluation), call)
             except FormChanged:
                 raise _unsteady("size") from None
+        if self._reported is not self._evaluation:
+            self._reported, report = self._evaluation, self._current.report()
+            self.report = report._replace(backend=Sparse(report.backend, self._given))
         results = (*found.outcome.values, found.matrix)
-        result = results if len(self._request.operator.keep) > 1 else found.matrix
-        return (result, found.outcome.aux) if self._request.has_aux else result
+        result = results if len(self.operator.keep) > 1 else found.matrix
+        return (result, found.outcome.aux) if self.has_aux else result
+
+    @property
+    def _given(self) -> Pattern | None:
+        return self.backend.pattern
 
     def _start(self, call: Inputs, stale: Evaluation | None) -> Evaluation:
         with self._lock:
             if self._evaluation is None or self._evaluation is stale:
-                derivative = LinearMap(self._request, call)
-                self._request, point = derivative.request, Point(derivative, call)
+                whole = stale.derivative.whole if stale else self.like(backend=self.backend.backend)
+                derivative = LinearMap(whole, call)
+                point = Point(derivative, call)
                 pattern = pattern_near(point) if self._given is None else _fitted(self._given, derivative)
                 self._adopt(point, pattern)
             assert self._evaluation is not None
@@ -69,7 +75,7 @@ class SparseExecutor:
         self._evaluation = Evaluation(point, pattern, quiet=self._evaluation is not None)
         return self._evaluation
 
-    def _checked(self, evaluation: Evaluation, call: Inputs) -> Assembled:
+    def _covering(self, evaluation: Evaluation, call: Inputs) -> Assembled:
         point = Point(evaluation.derivative, call)
         for _ in range(_MAX_GROWTHS):
             found = self._evaluate(evaluation, point)
@@ -99,7 +105,7 @@ class SparseExecutor:
         usage.rules.clear()
         found, coloring = evaluation(point), evaluation.coloring
         mode = usage.sweeps.get(0, (evaluation.mode, 0))[0] if point.derivative.symmetric else evaluation.mode
-        usage.sweeps[0], usage.backend = (mode, coloring.passes), self.backend
+        usage.sweeps[0] = mode, coloring.passes
         ways = " and ".join(f"{s.passes} for {_LINES[s.mode]}" for s in coloring.sweeps)
         usage.notes[:] = [note for note in usage.notes if not note.startswith("  sparse:")]
         usage.notes.append(
@@ -128,27 +134,13 @@ class SparseExecutor:
         evaluation.tolerance = noise.tolerance(point.derivative, residual)
         return None
 
-    # What `explain`, the solvers and a prepared operator's user may ask.
+    # What a prepared operator's user may ask.
 
     @property
     def _current(self) -> Evaluation:
         if self._evaluation is None:
             raise AttributeError("An operator that was unpickled has no pattern until it is called.")
         return self._evaluation
-
-    @property
-    def backend(self) -> Backend:
-        return Sparse(self._request.backend, self._given)
-
-    @property
-    def compiled(self) -> bool:
-        return bool(
-            getattr(self._current.fused or self._current.derivative.forward_executor, "compiled", False)
-        )
-
-    @property
-    def obstacle(self) -> str | None:
-        return getattr(self._current.fused, "obstacle", None)
 
     @property
     def pattern(self) -> Pattern:
@@ -179,7 +171,7 @@ def _fitted(given: Pattern, derivative: LinearMap) -> Pattern:
 
 def _not_covered(missing: Pattern, call: Inputs) -> BackendConfigError:
     row, column = int(patterns.rows_of(missing)[0]), int(missing.indices[0])
-    name = Coordinates(read_input(call.x)[0]).name(column)
+    name = TreeCoordinates(read_input(call.x)[0]).name(column)
     more = f" It misses at least {missing.nnz - 1:,} more." if missing.nnz > 1 else ""
     return BackendConfigError(
         f"The pattern misses an entry of the derivative of `<f>`: row {row}, column {column} ({name}).{more}",
