@@ -278,7 +278,7 @@ def test_a_cut_is_reported_at_second_order(name, mode):
 
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_the_check_can_be_turned_off(name, mode):
-    got = ad.gradient(lambda x: x[0].item() ** 2 + x[1], backend(name, mode, check_cuts=False), X)
+    got = ad.gradient(lambda x: native(x)[0].item() ** 2 + x[1], backend(name, mode, check_cuts=False), X)
     assert_allclose(got, [0, 1])
 
 

@@ -1,7 +1,5 @@
 """The `Autograd` backend."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -13,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def _autograd() -> AutogradFramework:
+def _autograd() -> "AutogradFramework":
     from anydiff_autograd._framework import AUTOGRAD
 
     return AUTOGRAD
@@ -28,6 +26,7 @@ class Autograd(Backend):
         check_cuts: Whether the first run checks that no traced value left the trace by accident.
     """
 
+    __module__ = "anydiff_autograd"  # The name under which it is pickled.
     name: ClassVar[str] = "autograd"
     requires: ClassVar[str] = "autograd"
 

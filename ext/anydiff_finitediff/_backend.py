@@ -106,6 +106,9 @@ class FiniteDiff(Stepping):
         return differences.site.ys, *quadratic(differences, dxs)
 
 
+FiniteDiff.__module__ = "anydiff_finitediff"  # The name under which it is pickled.
+
+
 def _check_executor(executor: object) -> None:
     from concurrent.futures import Executor
 

@@ -1,7 +1,5 @@
 """`ComplexStep`: its side of the backend protocol."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
@@ -24,9 +22,10 @@ class ComplexStep(Stepping):
     1.0
     """
 
+    __module__ = "anydiff_finitediff"  # The name under which it is pickled.
     name: ClassVar[str] = "complexstep"
 
-    def _at(self, f: Flat, xs: Arrays) -> ImaginarySteps:
+    def _at(self, f: Flat, xs: Arrays) -> "ImaginarySteps":
         from anydiff_finitediff._imaginary import ImaginarySteps
 
         return ImaginarySteps(f, xs, self._coordinates)

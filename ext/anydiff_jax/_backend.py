@@ -1,7 +1,5 @@
 """The `Jax` backend."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def _jax() -> JaxFramework:
+def _jax() -> "JaxFramework":
     from anydiff_jax._framework import JAX
 
     return JAX
@@ -31,6 +29,7 @@ class Jax(Backend):
         check_cuts: Whether the first run checks that no traced value left the trace by accident.
     """
 
+    __module__ = "anydiff_jax"  # The name under which it is pickled.
     name: ClassVar[str] = "jax"
     requires: ClassVar[str] = "jax"
     prefers: ClassVar[Mode] = "forward"

@@ -1,7 +1,5 @@
 """The `Torch` backend."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def _torch() -> TorchFramework:
+def _torch() -> "TorchFramework":
     from anydiff_torch._framework import TORCH
 
     return TORCH
@@ -30,6 +28,7 @@ class Torch(Backend):
         check_cuts: Whether the first run checks that no traced value left the trace by accident.
     """
 
+    __module__ = "anydiff_torch"  # The name under which it is pickled.
     name: ClassVar[str] = "torch"
     requires: ClassVar[str] = "torch"
 

@@ -43,11 +43,6 @@ def on_purpose(t: Tensor) -> Tensor:
         return t.detach()
 
 
-def settle(error: Exception) -> None:
-    """Tell the core not to try `f` again through the NumPy front end."""
-    vars(error)["_anydiff_settled"] = True
-
-
 def is_traced(t: Tensor) -> bool:
     return t.requires_grad or forward_ad.unpack_dual(t).tangent is not None
 
@@ -138,13 +133,11 @@ class _Watcher(TorchFunctionMode):
                     and (memory := _memory_of(t)) is not None
                     and memory in self._memory
                 ):
-                    error = errors.UntraceableError(
+                    raise errors.UntraceableError(
                         "`<f>` loads a traced value into a parameter, which cuts the trace. It is used by "
                         + str(Escapes.locate("the call")),
                         "Pass the module itself as x, or call it with `torch.func.functional_call`.",
                     )
-                    settle(error)
-                    raise error
 
     def _exit(self, name: str, t: Tensor, kwargs: dict[str, Any]) -> Tensor:
         if name in ("numpy", "__array__", "__dlpack__") and is_traced(t) and not kwargs.get("force"):

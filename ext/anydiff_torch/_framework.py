@@ -44,6 +44,7 @@ _CPU = torch.device("cpu")
 
 class TorchFramework(Framework):
     name = "torch"
+    takes_numpy = False
     unlike_numpy = frozenset(("std", "var", "repeat", "transpose", "nonzero", "take"))
     fingerprint = operator.attrgetter("shape", "dtype", "device")
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
-from anydiff_torch._cuts import DETACHED, NeedsMixing, is_traced, read, settle, watched
+from anydiff_torch._cuts import NeedsMixing, is_traced, read, watched
 from anydiff_torch._graph import rewinder, state
 from anydiff_torch._internals import WROTE_TO_LEAF, version
 from anydiff_torch._mixing import mixed, needs_mixing
@@ -85,12 +85,7 @@ class TorchRunner:
 
         traced = any(map(is_traced, xs))
         if self._check_cuts and traced:
-            try:
-                result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder())
-            except errors.UntraceableError as error:
-                if DETACHED in error.args[0]:  # No other way of running the function can mend this cut.
-                    settle(error)
-                raise
+            result = Escapes.check(watch, xs, read=read, shift=_shift, rewind=rewinder())
         else:
             result = watch(None, xs)
         self._learned = self._learned or traced or not self._check_cuts

@@ -175,7 +175,5 @@ def try_map(f: Flat, batch: Arrays) -> Arrays | None:
         return None
     try:
         return vmap(f, batch)
-    except (RuntimeError, UserWarning) as error:
-        if hasattr(error, "_anydiff_settled"):
-            raise
+    except (RuntimeError, UserWarning):
         return None  # An operation has no batching rule. Any other fault comes up again in the loop.

@@ -114,12 +114,14 @@ def test_a_prepared_operator_can_itself_be_differentiated(backend):
     close(torch.autograd.grad(grad(t).sum(), t)[0], 6 * X, backend, order=2)
 
 
-def test_a_function_that_asks_whether_a_float_is_one_is_not_compiled():
+def test_a_function_that_asks_whether_a_float_is_one_gets_the_plain_answer():
+    def f(x, a):
+        return x * (a if isinstance(a, float) else 9)
+
+    assert ad.prepare(ad.derivative, f, ad.Jax(), 1.0, 2.0)(1.0, 3.0) == 3
     with pytest.warns(UserWarning, match="float arguments"):
-        slope = ad.prepare(
-            ad.derivative, lambda x, a: x * (a if isinstance(a, float) else 9), ad.Jax(), 1.0, 2.0
-        )
-    assert slope(1.0, 3.0) == 3
+        slope = ad.prepare(ad.derivative, f, ad.Jax(), jnp.float32(1), 2.0)
+    assert slope(jnp.float32(1), 3.0) == 3
 
 
 def test_a_hash_does_not_make_an_object_frozen():

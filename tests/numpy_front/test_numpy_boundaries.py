@@ -282,7 +282,7 @@ def test_other_threads_notice_nothing():
 
 
 def test_native_code_never_loads_the_front_end():
-    code = (
-        "import anydiff as ad, sys; ad.derivative(lambda t: t * t, ad.Autograd(), 1.0); print(*sys.modules)"
-    )
+    code = """import anydiff as ad, jax.numpy as jnp, sys
+ad.derivative(lambda t: t * t, ad.Jax(), jnp.float32(1))
+print(*sys.modules)"""
     assert "anydiff._numpy" not in subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -76,7 +76,9 @@ class CompiledPlan(Plan):
 class Compilation:
     """The first call of a `CompiledPlan`, which may show that it has to be compiled in another way."""
 
-    def __init__(self, make: Callable[[Backend], CompiledPlan], backend: Backend, eagerly: Callable[[], Any]) -> None:
+    def __init__(
+        self, make: Callable[[Backend], CompiledPlan], backend: Backend, eagerly: Callable[[], Any]
+    ) -> None:
         self._make, self._eagerly = make, eagerly
         self.plan = make(backend)
         self._found: shapes.Shapes | None = None
@@ -109,7 +111,9 @@ class Compilation:
     def _check(self, result: Any) -> None:
         """Compilation turns floats into arrays and runs wrapped functions later, which a function may notice."""
         both = [each[0] if self.plan.has_aux else each for each in (result, self._eagerly())]
-        compiled, expected = ([a for a in tree.flatten(each)[0] if owner(a) and not is_abstract(a)] for each in both)
+        compiled, expected = (
+            [a for a in tree.flatten(each)[0] if owner(a) and not is_abstract(a)] for each in both
+        )
         if len(compiled) != len(expected) or not all(map(_roughly_equal, compiled, expected)):
             raise UntraceableError(
                 "`<f>` gives another result when compiled: it asks for the type of its float arguments, or "

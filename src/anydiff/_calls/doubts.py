@@ -36,10 +36,17 @@ class Call:
     """One call of an operator on NumPy values, with its result."""
 
     def __init__(
-        self, operator: Operator, f: Callable[..., Any], has_aux: bool, x: Any, args: Sequence[Any], kwargs: Any
+        self,
+        operator: Operator,
+        f: Callable[..., Any],
+        has_aux: bool,
+        x: Any,
+        args: Sequence[Any],
+        kwargs: Any,
     ) -> None:
         self._operator, self._f, self._has_aux, self._x, self._kwargs = operator, f, has_aux, x, kwargs
-        self._seed, self._args = (args[0], args[1:]) if operator.seeded else (None, args)
+        self._seed: Any = args[0] if operator.seeded else None
+        self._args = args[1:] if operator.seeded else args
 
     def _runs(self) -> PlainRuns:
         return PlainRuns(self._f, self._x, self._args, self._kwargs, self._has_aux)
@@ -50,7 +57,9 @@ class Call:
 
     def doubt(self, result: Any, seen: Observations) -> AccuracyWarning | None:
         """The warning that `result` deserves. If even the value is not that of the plain call, it raises."""
-        if any(map(is_series, tree.flatten(self._x, is_scalar_list)[0])) and plain_check.labels_matter(self._runs()):
+        if any(map(is_series, tree.flatten(self._x, is_scalar_list)[0])) and plain_check.labels_matter(
+            self._runs()
+        ):
             raise UntraceableError(
                 "`<f>` uses the labels of the Series in x, or its own methods, but is given only its values.",
                 _REMEDIES["labels"],
@@ -65,7 +74,9 @@ class Call:
             return None
         return self._report(found, seen)
 
-    def not_finite(self, result: Any, lines: Collection[Line], value: Array | None = None) -> AccuracyWarning | None:
+    def not_finite(
+        self, result: Any, lines: Collection[Line], value: Array | None = None
+    ) -> AccuracyWarning | None:
         """The warning for a derivative that is not finite where the value is. One of the `lines` made it."""
         if is_finite(self._derivative(result)) or not is_finite(self._seed):
             return None
@@ -110,7 +121,9 @@ class Call:
     def _report(self, found: Disagreement, seen: Observations) -> AccuracyWarning:
         ranks = typing.get_args(Doubt)
         # A line in a loop is a likelier culprit than a check that runs once.
-        doubts = sorted(seen.doubts, key=lambda doubt: (ranks.index(doubt[0]), -seen.doubts[doubt]))[:_MOST_LINES]
+        doubts = sorted(seen.doubts, key=lambda doubt: (ranks.index(doubt[0]), -seen.doubts[doubt]))[
+            :_MOST_LINES
+        ]
         causes = "\n".join(f"  {kind} at {line}" for kind, line in doubts)
         what = ("value", "derivative", "second derivative")[found.order]
         along = " along one direction" if found.order else ""

@@ -78,7 +78,9 @@ class Operation:
         is_numpy = holds_numpy([*arrays[: arguments.x.active], *arguments.constants(arrays)], inputs)
         key = arguments.key(arrays), is_numpy
         if (known := self._plans.get(key)) is None:
-            return self.checked(functools.partial(self._first, key, arguments, arrays, is_numpy, inputs), inputs)
+            return self.checked(
+                functools.partial(self._first, key, arguments, arrays, is_numpy, inputs), inputs
+            )
         if compiles and not known[0].compiled:
             arguments, arrays = self._read(inputs)
         return known[0].bind(arguments)(arrays)
@@ -89,8 +91,8 @@ class Operation:
         return backend.compiles() if self.prepared else "never"
 
     def _read(self, inputs: Inputs, floats: bool = False) -> tuple[Arguments, list[Array]]:
-        options = {"seeded": self.operator.seeded, "floats": floats, "lone_floats": self.prepared}
-        return read_arguments(*inputs, **options, detach_models=True)
+        seeded, prepared = self.operator.seeded, self.prepared
+        return read_arguments(*inputs, seeded=seeded, floats=floats, lone_floats=prepared, detach_models=True)
 
     # The first call with a signature
 
@@ -115,7 +117,9 @@ class Operation:
         self.singular = ()
         return result
 
-    def _first(self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs) -> Any:
+    def _first(
+        self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
+    ) -> Any:
         if self._compiles == "never":
             return self._uncompiled(key, arguments, is_numpy, inputs, (arguments, arrays))
         plan = self._plan(Plan, arguments, arrays, is_numpy, self.backend)
@@ -151,7 +155,9 @@ class Operation:
         self._keep(key, keyed, plan, *read, inputs)
         return result
 
-    def _compiled(self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs) -> Any:
+    def _compiled(
+        self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
+    ) -> Any:
         def eagerly() -> Any:
             read = self._read(inputs)
             return self._plan(Plan, *read, is_numpy, self.backend).first_call(*read)
@@ -163,7 +169,13 @@ class Operation:
         return result
 
     def _keep(
-        self, key: Hashable, keyed: Arguments, plan: Plan, arguments: Arguments, arrays: Arrays, inputs: Inputs
+        self,
+        key: Hashable,
+        keyed: Arguments,
+        plan: Plan,
+        arguments: Arguments,
+        arrays: Arrays,
+        inputs: Inputs,
     ) -> None:
         with self._lock:
             self._plans[key] = plan, keyed  # The key holds the ids of objects that `keyed` keeps alive.

@@ -94,7 +94,10 @@ class Plan:
 
     def run_like(self, other: Plan) -> None:
         """Take over what `other` has found out about running the function, and so skip the checks of a first run."""
-        if isinstance(self.function, Traced) and (other.holds_numpy, other.placement) == (self.holds_numpy, self.placement):
+        if isinstance(self.function, Traced) and (other.holds_numpy, other.placement) == (
+            self.holds_numpy,
+            self.placement,
+        ):
             self.function, self.x64 = other.function, other.x64
 
     def first_call(self, arguments: Arguments, arrays: Arrays) -> Any:
@@ -111,7 +114,9 @@ class Plan:
     def host(self, arrays: Arrays) -> Framework | None:
         """The framework that needs the result's derivative. A graph is no such need if the result leaves it."""
         foreign = [arrays[i] for i in self.foreign]
-        return host_of([a for a in foreign if owner(a) is self.placement.framework or framework_of(a).is_live(a)])
+        return host_of(
+            [a for a in foreign if owner(a) is self.placement.framework or framework_of(a).is_live(a)]
+        )
 
     def _unless_hosted(self, run: Flat, arguments: Arguments, arrays: Arrays) -> Any:
         """If another framework traces the arguments, that one runs the operator, on `f` wrapped."""
@@ -120,12 +125,16 @@ class Plan:
         guest = Guest(self.function.f, self.backend, self.has_aux, self.operator.scalar, self.holds_numpy)
         placement = placement_of([a for a in arrays if owner(a) is host])
         arguments, arrays = place(arguments, arrays, placement, host)
-        arrays[: arguments.x.active] = [convert(a, host, placement.device) for a in arrays[: arguments.x.active]]
+        arrays[: arguments.x.active] = [
+            convert(a, host, placement.device) for a in arrays[: arguments.x.active]
+        ]
         plan = Plan(self.operator, guest, host.host(), self.has_aux, arguments, arrays, False)
         return plan.first_call(arguments, arrays)
 
     def _moved(self, run: Flat, arguments: Arguments, arrays: Arrays) -> Any:
-        arrays = place(arguments, arrays, self.placement, self._constants_on)[1] if self.casts else list(arrays)
+        arrays = (
+            place(arguments, arrays, self.placement, self._constants_on)[1] if self.casts else list(arrays)
+        )
         for index, target in self.moves:
             arrays[index] = convert(arrays[index], target, device_beside(arrays[0], target))
         return run(arrays)
@@ -135,7 +144,9 @@ class Plan:
 
         def run(arrays: Arrays) -> Any:
             with scope(x64, leaves):
-                build, computed = retrying(self.compute, functools.partial(self._mend, arrays), arguments, arrays)
+                build, computed = retrying(
+                    self.compute, functools.partial(self._mend, arrays), arguments, arrays
+                )
                 self.target.wait(computed)
                 return build(self._sent_back(computed))
 

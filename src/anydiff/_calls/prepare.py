@@ -94,7 +94,11 @@ class Prepared(Frozen):
 
     def __repr__(self) -> str:
         operation, report = self._operation, self._operation.report
-        backend = operation.backend if report.backend == operation.backend else f"{report.backend}, through {operation.backend},"
+        backend = (
+            operation.backend
+            if report.backend == operation.backend
+            else f"{report.backend}, through {operation.backend},"
+        )
         state = "not run yet" if self._x is None else "compiled" if report.compiled else "not compiled"
         x = self._expected[1] if self._expected else "any x"
         return f"<Prepared {operation.operator.name} of {name_of(operation.f)} by {backend} for {x}, {state}>"

@@ -44,7 +44,10 @@ def like_y(f: FlatFunction, dys: Arrays, like: Array, real: str) -> Result:
 
 
 def _fitted(arrays: Arrays, specs: Sequence[Spec], like: Array) -> Arrays:
-    return [zeros(spec, like) if a is None else cast(a, spec.dtype) for a, spec in zip(arrays, specs, strict=False)]
+    return [
+        zeros(spec, like) if a is None else cast(a, spec.dtype)
+        for a, spec in zip(arrays, specs, strict=False)
+    ]
 
 
 def jacobian_blocks(f: FlatFunction, blocks: Sequence[Arrays], like: Array, real: str) -> Result:

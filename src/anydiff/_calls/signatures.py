@@ -51,7 +51,9 @@ def shortcut_for(run: Flat, arguments: Arguments, arrays: Arrays, values: tuple[
     places = [i for i, leaf in enumerate(leaves) if type(leaf) not in _STATIC]
     if len(places) != len(arrays):
         return None
-    floats = {i for i, a in zip(places, arrays, strict=True) if type(leaves[i]) is float and type(a) is np.float64}
+    floats = {
+        i for i, a in zip(places, arrays, strict=True) if type(leaves[i]) is float and type(a) is np.float64
+    }
     if any(leaves[i] is not a and i not in floats for i, a in zip(places, arrays, strict=True)):
         return None
 

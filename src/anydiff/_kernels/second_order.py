@@ -18,7 +18,9 @@ from anydiff._values.layout import Layout
 from anydiff._values.tangents import match
 
 
-def for_outer(backend: Backend, x64: bool, derive: Callable[[Arrays], tuple[Arrays, Arrays]], xs: Arrays) -> tuple[Arrays, Arrays]:
+def for_outer(
+    backend: Backend, x64: bool, derive: Callable[[Arrays], tuple[Arrays, Arrays]], xs: Arrays
+) -> tuple[Arrays, Arrays]:
     """`derive(xs)`, a derivative by the inner of `backend`'s pair, between arrays of the outer's framework."""
     outer, inner = map(framework_for, backend.second_order())
     if outer is inner:
@@ -51,7 +53,9 @@ class FirstDerivative:
             (ys, derivatives), carried = self._evaluate(f, xs, None)
             return dense(derivatives, xs if self._is_gradient else ys), [*ys, *carried]
 
-        derivatives, carried = for_outer(self._backend, self._x64, derive, xs) if self._crosses else derive(xs)
+        derivatives, carried = (
+            for_outer(self._backend, self._x64, derive, xs) if self._crosses else derive(xs)
+        )
         return [a.conj() for a in derivatives] if self._conjugates else derivatives, carried
 
 

@@ -19,11 +19,11 @@ from anydiff._numpy.functions.sampling import SAMPLERS
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_anydiff, call_framework, reaches_proxy
 from anydiff._numpy.proxy import Proxy, Route
-from anydiff._values import frames
-from anydiff._values.frames import origin, public_name
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
+from anydiff._values import frames
+from anydiff._values.frames import origin, public_name
 
 Function = Callable[..., Any]
 Origin: TypeAlias = frames.Origin | Literal["printer", "solver"]
@@ -183,7 +183,11 @@ def _name(function: Any) -> str:
     if isinstance(function, np.ufunc) and getattr(sys.modules.get("scipy.special"), name, None) is function:
         return f"scipy.special.{name}"
     module = getattr(function, "__module__", None) or "builtins"
-    return public_name(module, name) if origin(module) in ("library", "standard") and module != "builtins" else name
+    return (
+        public_name(module, name)
+        if origin(module) in ("library", "standard") and module != "builtins"
+        else name
+    )
 
 
 def _opaque(function: Function) -> Function:
@@ -269,7 +273,9 @@ def _compiled(function: Any) -> Any:
 def _handle(route: Route, function: Any) -> Function:
     if route == "numpy":
         return _numpy(function)
-    return callee(function) if route == "python" else _native(function, "anydiff" if route == "native" else "")
+    return (
+        callee(function) if route == "python" else _native(function, "anydiff" if route == "native" else "")
+    )
 
 
 Proxy.handle = staticmethod(_handle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import types
 from typing import Any
 
@@ -76,18 +77,22 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
         if (real := getattr(value, "real_array", None)) is not None:
             return real
         return _ABSENT if value.is_abstract else value.concrete()
-    if depth > _MAX_DEPTH or not (cls in (list, dict) or tuple in cls.__mro__):
+    if depth > _MAX_DEPTH:
         return value
-    old = list(value.values() if cls is dict else value)
+    is_record = cls is types.SimpleNamespace or (dataclasses.is_dataclass(cls) and hasattr(value, "__dict__"))
+    container = vars(value) if is_record else value
+    if not isinstance(container, (list, tuple, dict, collections.deque)):
+        return value
+    old = list(container.values() if isinstance(container, dict) else container)
     new = [item if type(item) in INERT else _plain(item, trace, depth + 1) for item in old]
     if any(item is _ABSENT for item in new):
         return _ABSENT
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
-    if cls is dict:
-        value.update(zip(list(value), new, strict=True))
-    elif cls is list:
-        value[:] = new
-    else:
+    if isinstance(container, tuple):
         return tuple.__new__(cls, new)
+    for key, item in zip(
+        list(container) if isinstance(container, dict) else range(len(new)), new, strict=True
+    ):
+        container[key] = item
     return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +12,12 @@ import numpy as np
 from anydiff._numpy import calls, escapes
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Contact, Trace, running
-from anydiff._numpy.values import array, find, is_native, lift, wrap
+from anydiff._numpy.values import array, as_numpy, find, is_native, lift
 from anydiff._protocol.arrays import Array
-from anydiff._values import tree
-from anydiff._values.arrays import is_on_host, leading
-from anydiff._values.frames import entrance
 from anydiff._protocol.names import is_known_by_name, public
+from anydiff._values import tree
+from anydiff._values.arrays import leading
+from anydiff._values.frames import entrance
 
 
 @public
@@ -66,7 +65,7 @@ def run(f: Callable[..., Any], contact: Contact | None, /, *args: Any, **kwargs:
     inputs = [_argument(trace, leaf) for leaf in leaves]
     if len(arrays) > 1:  # While compiling, nothing is known of the data.
         trace.has_gaps = any(type(a) is Proxy and a.ndim and a.is_abstract for a in inputs)
-    args, kwargs = (inputs, kwargs) if is_lone else _rebuild((args, kwargs), iter(inputs))
+    args, kwargs = ((*inputs,), kwargs) if is_lone else tree.with_leaves((args, kwargs), iter(inputs))
     with running_on(trace):
         return _result(trace, guarded(trace, f, args, kwargs))
 
@@ -85,23 +84,10 @@ class running_on:
         _close(self._trace)
 
 
-def _rebuild(value: Any, leaves: Any) -> Any:
-    """`value` with new leaves. A container none of whose leaves changes stays the same object."""
-    node = tree.split(value)
-    if node is None:
-        return next(leaves)
-    join, recipe, keys, children = node
-    new = [_rebuild(child, leaves) for child in children]
-    return value if all(a is b for a, b in zip(children, new, strict=True)) else join(recipe, keys, new)
-
-
 def _argument(trace: Trace, leaf: Any) -> Any:
     if type(leaf) is np.ndarray and not leaf.flags.writeable:
         trace.lent[id(leaf)] = leaf
-    if not is_native(leaf):
-        return leaf
-    proxy = wrap(leaf, trace)
-    return proxy if proxy.is_traced or not is_on_host(proxy.native) else proxy.concrete()
+    return as_numpy(leaf, trace) if is_native(leaf) else leaf
 
 
 def guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -119,7 +105,7 @@ def guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 def _result(trace: Trace, value: Any) -> Any:
     if type(value) is Proxy:
         return _output(trace, value)
-    return _rebuild(value, (_output(trace, leaf) for leaf in tree.flatten(value)[0]))
+    return tree.with_leaves(value, (_output(trace, leaf) for leaf in tree.flatten(value)[0]))
 
 
 def _output(trace: Trace, leaf: Any) -> Array:

@@ -17,8 +17,19 @@ from anydiff._numpy.functions.sparse import is_sparse, sparse_operator
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.rewrite import Hooks
 from anydiff._numpy.trace import Trace, running
+from anydiff._numpy.values import (
+    INERT,
+    array,
+    entries,
+    find,
+    is_native,
+    lift,
+    load,
+    operand,
+    substitute,
+    wrap,
+)
 from anydiff._values.arrays import owner
-from anydiff._numpy.values import INERT, array, entries, find, is_native, lift, load, operand, substitute, wrap
 
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
@@ -118,7 +129,13 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         a, name = operands
         if type(a) is types.ModuleType or type(a) is Proxy:
             return load(getattr(a, name))
-        if name in _EXITS and running.trace and is_native(a) and (proxy := wrap(a)).is_traced and hasattr(a, name):
+        if (
+            name in _EXITS
+            and running.trace
+            and is_native(a)
+            and (proxy := wrap(a)).is_traced
+            and hasattr(a, name)
+        ):
             return (lambda **_: proxy) if name == "numpy" else getattr(proxy, name)
         a = load(a)
         cls: Any = type(a)

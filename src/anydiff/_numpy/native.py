@@ -13,10 +13,10 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
-from anydiff._numpy.values import INERT, array, find, is_native, lift, load, wrap
+from anydiff._numpy.values import INERT, array, as_numpy, find, is_native, lift, load, trace_of
 from anydiff._protocol.arrays import dtype_name
 from anydiff._values import tree
-from anydiff._values.arguments import unwrapped
+from anydiff._values.arguments import standing_in
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
@@ -33,18 +33,18 @@ def call_anydiff(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs: Any) -> Any:
     """What a framework's function returns is the framework's own array, with the framework's meaning."""
-    found = find((args, kwargs))
-    if (trace := running.trace or (found and found.tracing)) is None:
+    if (trace := running.trace or trace_of([find((args, kwargs))])) is None:
         return function(*args, **kwargs)
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
     contact.called_framework = True
     is_own = not module or module.partition(".")[0].removesuffix("lib") == framework.host().requires
     if is_own and name in _CONSTRUCTORS and args and find(args[0]) is not None:
         return _constructed(trace, *args, **kwargs)
+    if name == "is_tensor" and not is_native(args[0]):
+        contact.asked_for_native = True
+        return False
     if is_own and not (framework.takes_numpy or contact.lenient) and _holds_proxies((args, kwargs)):
         contact.asked_for_native = True
-        if name.startswith("is_tensor"):
-            return False
         raise TypeError(f"{framework.name}'s {name or 'function'} does not take NumPy arrays")
     return _call(function, args, kwargs, rewraps=framework.traces_numpy)
 
@@ -53,7 +53,9 @@ def _holds_proxies(value: Any) -> bool:
     return any(type(load(leaf)) is Proxy for leaf in tree.flatten(value)[0])
 
 
-def _constructed(trace: Trace, data: Any, dtype: Any = None, *_: Any, device: Any = None, **options: Any) -> Any:
+def _constructed(
+    trace: Trace, data: Any, dtype: Any = None, *_: Any, device: Any = None, **options: Any
+) -> Any:
     a = array(data)
     a = a.astype(a.dtype if dtype is None else getattr(dtype, "__name__", None) or dtype_name(dtype))
     if trace.framework.traces_numpy:
@@ -64,26 +66,27 @@ def _constructed(trace: Trace, data: Any, dtype: Any = None, *_: Any, device: An
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any, rewraps: bool) -> Any:
     outer = running.trace
-    given, structure = tree.flatten((args, kwargs))
+    given = tree.flatten((args, kwargs))[0]
     loaded = [load(leaf) for leaf in given]
     leaves = [_unwrap(leaf, outer) for leaf in loaded]
     proxies = {id(a): proxy for proxy, a in zip(loaded, leaves, strict=True) if type(proxy) is Proxy}
-    if any(a is not b for a, b in zip(given, leaves, strict=True)):
-        args, kwargs = tree.unflatten(structure, leaves)
-    running.trace, before, unwrapped.ids = None, unwrapped.ids, proxies
+    args, kwargs = tree.with_leaves((args, kwargs), iter(leaves))
+    running.trace, before, standing_in.ids = None, standing_in.ids, proxies
     try:
         value = function(*args, **kwargs)
     finally:
-        running.trace, unwrapped.ids = outer, before
+        running.trace, standing_in.ids = outer, before
     trace = outer or next((proxy.tracing for proxy in proxies.values()), None)
 
     def rewrap(leaf: Any) -> Any:
         if trace is None or not is_native(leaf):
             return leaf
         if not rewraps:  # A function of trees gives its leaves back as they were.
-            return proxies[id(leaf)] if id(leaf) in proxies and "tree" in (function.__module__ or "") else leaf
+            return (
+                proxies[id(leaf)] if id(leaf) in proxies and "tree" in (function.__module__ or "") else leaf
+            )
         is_traced = trace.framework.owns(type(leaf)) and trace.framework.is_traced(leaf)
-        return wrap(leaf, trace) if proxies or is_traced else leaf
+        return as_numpy(leaf, trace) if proxies or is_traced else leaf
 
     return _mapped(rewrap, value)
 

@@ -15,6 +15,7 @@ from anydiff._numpy.memory import Memory
 from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import Trace, refuse
 from anydiff._protocol.arrays import Array, Spec, dtype_name
+from anydiff._values.arguments import standing_in
 from anydiff._values.arrays import is_abstract
 from anydiff._values.frames import running_line
 
@@ -123,6 +124,8 @@ class Proxy:
 
     def concrete(self) -> Any:
         """What plain NumPy would have here. It carries no derivative."""
+        if self.tracing.closed and standing_in.wrappers and self.dtype.kind in "fc":
+            raise refusals.closed_over()
         a = self.tracing.concrete(self.native)
         return a.astype(self.dtype) if self.kind == ARRAY else a[()] if self.kind == SCALAR else a.item()
 

@@ -29,3 +29,11 @@ def stale() -> UntraceableError:
         f"At {running_line().place}, a value is used that `<f>` stored while being compiled, so it has none.",
         "Return it with has_aux=True, or differentiate without compiling: Jax(compile=False).",
     )
+
+
+def closed_over() -> UntraceableError:
+    return UntraceableError(
+        f"At {running_line().place}, `<f>` reaches a traced value through a closure, a global or an object, where "
+        "its derivative is lost.",
+        "Pass the value as an argument, or apply `anydiff.stop_gradient` to it first if it is meant as a constant.",
+    )

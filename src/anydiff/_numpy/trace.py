@@ -14,8 +14,8 @@ from anydiff._numpy import refusals
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import Framework
 from anydiff._protocol.retries import outcome
-from anydiff._values.observations import OBSERVED
 from anydiff._values.arrays import framework_of, to_numpy
+from anydiff._values.observations import OBSERVED
 
 if TYPE_CHECKING:
     from anydiff._numpy.memory import Shadow
@@ -41,6 +41,7 @@ class Trace:
         self.has_gaps = False
         """Whether data may hold NaN, for missing values, so that any step can spoil a discarded entry's slope."""
         self.framework: Framework = framework_of(like)
+        self.like = like
         self.xp = self.framework.namespace(like)
         self.device = self.framework.device(like)
         self.closed = False

@@ -15,7 +15,7 @@ from anydiff._numpy.steps import around_constants, retake, step
 from anydiff._numpy.trace import Trace, refuse, running
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import NUMPY
-from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, owner, to_numpy
+from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, is_on_host, owner, to_numpy
 
 INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}
 """Types that neither are nor hold a traced value."""
@@ -71,6 +71,12 @@ def wrap(value: Array, trace: Trace | None = None) -> Proxy:
     return Proxy(
         trace, value, kind=PYTHON if getattr(value, "weak_type", False) and not value.shape else None
     )
+
+
+def as_numpy(value: Array, trace: Trace) -> Any:
+    """A framework's array as NumPy code sees it: a proxy if it is traced or on a device, else a real array."""
+    proxy = wrap(value, trace)
+    return proxy if proxy.is_traced or not is_on_host(proxy.native) else proxy.concrete()
 
 
 def find(value: Any, depth: int = 0) -> Proxy | None:

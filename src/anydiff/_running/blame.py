@@ -20,12 +20,12 @@ E = TypeVar("E", bound=BaseException)
 def judged(error: E) -> E:
     """`error`, marked so that no enclosing call tries its own function again because of it."""
     with contextlib.suppress(AttributeError):
-        error._anydiff_settled = True  # type: ignore[attr-defined]
+        error._anydiff_judged = True  # type: ignore[attr-defined]
     return error
 
 
 def is_judged(error: BaseException) -> bool:
-    return hasattr(error, "_anydiff_settled")
+    return hasattr(error, "_anydiff_judged")
 
 
 def is_final(error: BaseException) -> bool:
@@ -132,7 +132,9 @@ def untraceable(error: BaseException, tracer: Framework, works_on: Framework | N
 
 def closure(error: BaseException | None = None) -> UntraceableError:
     """The error for a function that is only ever given plain values, but found a traced one by itself."""
-    message = "`<f>` reaches a traced value through a closure, a global or an object, where its derivative is lost"
+    message = (
+        "`<f>` reaches a traced value through a closure, a global or an object, where its derivative is lost"
+    )
     advice = "Pass the value as an argument, or apply `anydiff.stop_gradient` to it first if it is meant as a constant."
     return _caused_by(error, message, advice) if error else UntraceableError(f"{message}.", advice)
 

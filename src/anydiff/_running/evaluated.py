@@ -26,7 +26,9 @@ class Evaluated:
     route = "plain"
     why = "the backend only evaluates it"
 
-    def __init__(self, f: Callable[..., Any], kinds: Sequence[Framework], x64: bool, device: Any = None) -> None:
+    def __init__(
+        self, f: Callable[..., Any], kinds: Sequence[Framework], x64: bool, device: Any = None
+    ) -> None:
         self.f, self._kinds, self._x64 = f, tuple(dict.fromkeys(kinds)), x64
         self._runners = {kind: kind.runner(False) for kind in self._kinds}
         self._devices = {self._kinds[0]: device}
@@ -76,7 +78,9 @@ class Evaluated:
 
 def _verdict(errors: Sequence[Exception]) -> Exception:
     """Of several failures, one that is not about the kind of array is the function's own."""
-    own = [error for error in errors if not isinstance(error, (*_ABOUT_TYPES, Warning)) or blame.is_final(error)]
+    own = [
+        error for error in errors if not isinstance(error, (*_ABOUT_TYPES, Warning)) or blame.is_final(error)
+    ]
     error = (own or errors)[0]
     return blame.closure(error) if blame.met_a_tracer(error) else error
 

@@ -111,6 +111,10 @@ class Failure:
         if blame.are_alike(own, native):
             return own if self._holds_numpy else native
         lacks_method = isinstance(own, AttributeError) and hasattr(self._arrays[0], own.name or "")
-        if self._asked_for_native or lacks_method or (isinstance(own, _ABOUT_TYPES) and not self._holds_numpy):
+        if (
+            self._asked_for_native
+            or lacks_method
+            or (isinstance(own, _ABOUT_TYPES) and not self._holds_numpy)
+        ):
             return last if traced else native
         return own if traced else blame.with_both(own, native, self._framework)

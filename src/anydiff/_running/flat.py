@@ -98,7 +98,8 @@ class FlatFunction:
     def read(self, result: Any) -> tuple[Arrays, Output]:
         if self._has_aux:
             return self._with_aux(result)
-        if (framework := owner(result)) and (lone := _lone_output(type(result), framework.spec(result))):
+        is_plain = type(result) is np.ndarray or not isinstance(result, np.ndarray)
+        if (framework := owner(result)) and is_plain and (lone := _lone_output(framework.spec(result))):
             return [result], lone
         y, ys = read_output(result)
         return ys[: y.active], Output(y, ys[y.active :])
@@ -117,10 +118,9 @@ class FlatFunction:
 
 
 @functools.lru_cache(maxsize=256)
-def _lone_output(cls: type, spec: Spec) -> Output | None:
-    """The commonest output, one array of floats, is read once for each type and shape."""
-    is_plain = cls is np.ndarray or not issubclass(cls, np.ndarray)
-    return Output(lone_array(spec)) if is_plain and spec.dtype in _FLOATS else None
+def _lone_output(spec: Spec) -> Output | None:
+    """The commonest output, one array of floats, is read once for each shape."""
+    return Output(lone_array(spec)) if spec.dtype in _FLOATS else None
 
 
 def _shapes(y: Layout) -> Sequence[tuple[int, ...]]:

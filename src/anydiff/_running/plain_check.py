@@ -51,7 +51,9 @@ def real_vector(arrays: Arrays) -> Array:
 class PlainRuns:
     """The plain call `f(x, *args, **kwargs)`, as a function between real vectors in double precision."""
 
-    def __init__(self, f: Callable[..., Any], x: Any, args: Sequence[Any], kwargs: Any, has_aux: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], x: Any, args: Sequence[Any], kwargs: Any, has_aux: bool
+    ) -> None:
         arguments, arrays = read_arguments(x, args, kwargs)
         self.x: Layout = arguments.x
         self.point = real_vector(arrays[: self.x.active])
@@ -65,14 +67,22 @@ class PlainRuns:
 
     def random_direction(self) -> Array:
         rng, size = np.random.default_rng(0), self.point.size
-        return np.where(self.point == 0, 1, abs(self.point)) * rng.uniform(0.5, 1, size) * rng.choice([-1, 1], size)
+        return (
+            np.where(self.point == 0, 1, abs(self.point))
+            * rng.uniform(0.5, 1, size)
+            * rng.choice([-1, 1], size)
+        )
 
     def at(self, shift: Array | float, f: FlatFunction | None = None) -> Array | None:
         """`y` at `x + shift`, or `None` if `f` fails there."""
         rest, xs = self.point + shift, []
         for spec in self.x.specs[: self.x.active]:
             part, rest = np.split(rest, [spec.size * (1 + spec.is_complex)])
-            xs.append((part[: spec.size] + 1j * part[spec.size :] if spec.is_complex else part).reshape(spec.shape)[()])
+            xs.append(
+                (part[: spec.size] + 1j * part[spec.size :] if spec.is_complex else part).reshape(spec.shape)[
+                    ()
+                ]
+            )
         with generators.undisturbed(), reporting_to(None), observing(None), np.errstate(all="ignore"):
             result = outcome(f or self.labelled, xs)
         return None if isinstance(result, Exception) else real_vector(result[0])
@@ -93,7 +103,9 @@ def _with_labels(f: Callable[..., Any], original: Any, x: Any, /, *args: Any, **
     old, structure = tree.flatten(original, is_scalar_list)
     if any(map(is_series, old)):
         new = tree.flatten(x)[0]
-        x = tree.unflatten(structure, [type(a)(b, a.index) if is_series(a) else b for a, b in zip(old, new, strict=True)])
+        x = tree.unflatten(
+            structure, [type(a)(b, a.index) if is_series(a) else b for a, b in zip(old, new, strict=True)]
+        )
     return f(x, *args, **kwargs)
 
 
@@ -118,7 +130,7 @@ def compare(runs: PlainRuns, claim: Claim, value: Array | None) -> Disagreement 
     # The run at x comes last, so that what f has stored is true in the end.
     ys = [runs.at(step * claim.direction) for step in (-_COARSE, _COARSE, -_FINE, _FINE)]
     ys.append(runs.at(0.0) if runs.centre is None else runs.centre)
-    if any(y is None or y.shape != np.shape(ys[-1]) for y in ys):
+    if any(y is None for y in ys) or len({y.shape for y in ys if y is not None}) > 1:
         return None
     table: Array = np.array(ys)
     with np.errstate(all="ignore"):

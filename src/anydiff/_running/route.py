@@ -17,7 +17,7 @@ import numpy as np
 
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.execution import Lender
+from anydiff._protocol.execution import Lender, Runner
 from anydiff._protocol.framework import NUMPY
 from anydiff._protocol.registry import framework_for, loaded_frameworks
 from anydiff._protocol.retries import outcome
@@ -37,7 +37,9 @@ _ABOUT_VALUES = (NameError, ArithmeticError, np.linalg.LinAlgError, Warning)
 """Another kind of array could only hide these."""
 
 
-def routed(f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool) -> Traced | Evaluated:
+def routed(
+    f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool
+) -> Traced | Evaluated:
     """`f` as `backend` needs it, for a caller whose arrays have this `placement`."""
     if backend.exact:
         return Traced(f, backend, placement, holds_numpy)
@@ -52,15 +54,17 @@ class NeedsPrecisionOfX(Exception):
 class Traced:
     """A function that an exact backend sees into. It keeps to the route that last worked."""
 
-    def __init__(self, f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], backend: Backend, placement: Placement, holds_numpy: bool
+    ) -> None:
         self.f, self.framework, self.holds_numpy = f, framework_for(backend), holds_numpy
         self.route: Route = "numpy" if holds_numpy else "native"
         self.why = "it is given NumPy values" if holds_numpy else "it is given a framework's arrays"
         self.widened = False
         """Whether its next run is in a float64 scope although `x` is narrower, as only NumPy code may be."""
         self._placement, self._lender = placement, Lender()
-        self._checks_link = checks_cuts = getattr(backend, "check_cuts", True)
-        self._runner, self._untraced_runner = self.framework.runner(checks_cuts), self.framework.runner(False)
+        self._checks_link = self._checks_cuts = getattr(backend, "check_cuts", True)
+        self._runners: dict[tuple[Route, bool], Runner] = {}
 
     @frames.entrance
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
@@ -85,7 +89,9 @@ class Traced:
                 raise blame.judged(failure.verdict())
             route = following
 
-    def _after(self, route: Route, error: Exception, contact: Contact | None, failure: Failure) -> Route | None:
+    def _after(
+        self, route: Route, error: Exception, contact: Contact | None, failure: Failure
+    ) -> Route | None:
         """The route that is left when one has failed."""
         if route == "mixed" or blame.is_judged(error):
             return None
@@ -115,10 +121,16 @@ class Traced:
         if route != "numpy" or (contact and (contact.called_framework or contact.asked_for_native)):
             raise NeedsPrecisionOfX
 
+    def _runner(self, route: Route, xs: Arrays) -> Runner:
+        """A runner checks only its first run, so each route has its own."""
+        if (runner := self._runners.get(key := (route, bool(xs)))) is None:
+            runner = self._runners[key] = self.framework.runner(self._checks_cuts and bool(xs))
+        return runner
+
     def _natively(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         if constants and self.holds_numpy:
             constants = self._converted(constants, xs)
-        runner, f = self._runner if xs else self._untraced_runner, self.f
+        runner, f = self._runner("native", xs), self.f
 
         def run(xs: Arrays) -> tuple[Arrays, Any]:
             return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)
@@ -142,7 +154,7 @@ class Traced:
         self, contact: Contact, call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:
         f = functools.partial(_front_end().run, self.f, contact)
-        runner = self._runner if xs else self._untraced_runner
+        runner = self._runner("mixed" if contact.lenient else "numpy", xs)
         if contact.lenient:
             constants = self._converted(constants, xs) if self.holds_numpy else constants
             return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)

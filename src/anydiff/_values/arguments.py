@@ -129,23 +129,25 @@ def stand_in(values: Any) -> Any:
     return next((leaf for leaf in tree.parts(values)[0] if hasattr(type(leaf), "__anydiff_call__")), None)
 
 
-class _Unwrapped(threading.local):
+class _StandingIn(threading.local):
     ids: Collection[int] = ()
+    """The framework's arrays that stand-ins have just put in their own place, to make a call."""
+    wrappers = 0
+    """How many wrappers are computing. A stand-in from a run that has ended can only have come by a closure."""
 
 
-unwrapped = _Unwrapped()
-"""The framework's arrays that stand-ins have just put in their own place, to make a call."""
+standing_in = _StandingIn()
 
 
 def holds_numpy(arrays: Arrays, values: Any) -> bool:
     """Whether a caller holds only NumPy values or stand-ins for them. `arrays` are those of the tree `values`."""
     if all(framework_of(a) is NUMPY for a in arrays):
         return True
-    if not unwrapped.ids:
+    if not standing_in.ids:
         return False
     leaves = tree.parts(values)[0]
     natives = [id(leaf) for leaf in leaves if framework_of(leaf) is not NUMPY]
-    return bool(natives) and all(native in unwrapped.ids for native in natives)
+    return bool(natives) and all(native in standing_in.ids for native in natives)
 
 
 def _constant(leaf: Any, floats: bool) -> Array | None:

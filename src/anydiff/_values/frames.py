@@ -29,7 +29,9 @@ def origin(module: str, file: str = "<frozen>") -> Origin:
         return "anydiff"
     if any(top.removesuffix("lib") == backend.requires for backend in registered().values()):
         return "framework"
-    if top in sys.stdlib_module_names and (top == "builtins" or file.startswith(("<frozen", sys.base_prefix))):
+    if top in sys.stdlib_module_names and (
+        top == "builtins" or file.startswith(("<frozen", sys.base_prefix))
+    ):
         return "standard"
     if ".tests." in module:  # A library's own tests are a user's code.
         return "user"

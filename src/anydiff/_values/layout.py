@@ -223,7 +223,7 @@ def read_aux(aux: Any, tracer: Framework | None) -> tuple[Layout, list[Array]]:
 def _refuse_hidden_tracers(aux: Any, tracer: Framework | None) -> None:
     leaves, structure = tree.parts(aux)
     for slot, leaf in enumerate(leaves):
-        if not owner(leaf) and any(owner(a) is tracer and _is_tracer(a) for a in _attributes(leaf)):
+        if not owner(leaf) and any(_is_tracer(a, tracer) for a in _attributes(leaf)):
             path = tree.paths(structure)[slot]
             raise UnsupportedOutputError(
                 f"{locate('aux', path)} is {a_type(leaf)} that holds a traced value, which cannot be taken out.",
@@ -241,6 +241,8 @@ def _attributes(value: Any) -> list[Any]:
     return tree.parts((getattr(value, "__dict__", None), slots))[0]
 
 
-def _is_tracer(a: Array) -> bool:
+def _is_tracer(a: Any, tracer: Framework | None) -> bool:
     """Whether `a` is of no use once its transformation has ended. A tensor on a graph is still a tensor."""
-    return is_traced(a) and not isinstance(a, type(framework_of(a).concrete(a)))
+    if hasattr(type(a), "__anydiff_call__"):
+        return True
+    return owner(a) is tracer and is_traced(a) and not isinstance(a, type(framework_of(a).concrete(a)))

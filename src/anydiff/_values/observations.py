@@ -38,7 +38,9 @@ class Observations:
         self.doubts[kind, running_line()] += 1
 
 
-OBSERVED: contextvars.ContextVar[Observations | None] = contextvars.ContextVar("anydiff_observed", default=None)
+OBSERVED: contextvars.ContextVar[Observations | None] = contextvars.ContextVar(
+    "anydiff_observed", default=None
+)
 
 
 @contextlib.contextmanager

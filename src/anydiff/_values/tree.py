@@ -176,6 +176,16 @@ def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     return join(recipe, keys, [_unflatten(child, leaves) if child else next(leaves) for child in children])
 
 
+def with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
+    """`tree` with new leaves. A container none of whose leaves changes stays the same object."""
+    node = split(tree)
+    if node is None:
+        return next(leaves)
+    join, recipe, keys, children = node
+    new = [with_leaves(child, leaves) for child in children]
+    return tree if all(a is b for a, b in zip(children, new, strict=True)) else join(recipe, keys, new)
+
+
 def paths(structure: Structure, prefix: Path = ()) -> list[Path]:
     """The keys that lead to each leaf."""
     if structure is None:

@@ -210,7 +210,9 @@ class BackendRule(Primal):
             )
         shape = derivative.mode, derivative.size, derivative.given, derivative.wanted
         f = functools.partial(_product, self._f, self._whole, self._x64, *shape)
-        rule = BackendRule(f, self._whole.second_order()[0], derivative.inputs, derivative.outputs, self._guard)
+        rule = BackendRule(
+            f, self._whole.second_order()[0], derivative.inputs, derivative.outputs, self._guard
+        )
         rule.checks_repeats = self.checks_repeats and not self._rechecked
         return rule
 
@@ -243,7 +245,14 @@ def _released(a: Array) -> Array:
 
 
 def _product(
-    f: Flat, backend: Backend, x64: bool, mode: Mode, size: int, given: Indices, wanted: Indices, arrays: Arrays
+    f: Flat,
+    backend: Backend,
+    x64: bool,
+    mode: Mode,
+    size: int,
+    given: Indices,
+    wanted: Indices,
+    arrays: Arrays,
 ) -> Arrays:
     """The pushforward or pullback of `f`, as a flat function of the point and the seeds for the outer backend."""
     inner, active = backend.second_order()[1], given if mode == "forward" else wanted
@@ -255,7 +264,10 @@ def _product(
             ys, _, dys = pusher(inner)(restricted, xs, seeds)
             results, like = [dys[i] for i in wanted], [ys[i] for i in wanted]
         else:
-            results, like = list(puller(inner)(restricted, xs, lambda ys: scatter(seeds, given, len(ys)))[2]), xs
+            results, like = (
+                list(puller(inner)(restricted, xs, lambda ys: scatter(seeds, given, len(ys)))[2]),
+                xs,
+            )
         return [cast(a, spec_of(b).dtype) for a, b in zip(dense(results, like), like, strict=True)], ()
 
     return for_outer(backend, x64, derive, arrays)[0]

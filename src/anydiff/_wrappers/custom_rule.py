@@ -112,7 +112,9 @@ def custom_rule(
     return CustomRule(f, portable, output_like)
 
 
-def _routed(f: Callable[..., Any], framework: Framework, call: WrapperCall, portable: bool) -> Traced | Evaluated:
+def _routed(
+    f: Callable[..., Any], framework: Framework, call: WrapperCall, portable: bool
+) -> Traced | Evaluated:
     """The function or a rule, for the arrays of `framework`. Unless it is portable, it was written for NumPy's."""
     if framework is NUMPY:
         return Evaluated(f, [NUMPY], call.placement.x64)
@@ -129,7 +131,12 @@ class _UserRule(Primal):
     reads_outputs = True
 
     def __init__(
-        self, name: str, rules: dict[Mode, Callable[..., Any]], body: WrappedFunction, framework: Framework, call: WrapperCall
+        self,
+        name: str,
+        rules: dict[Mode, Callable[..., Any]],
+        body: WrappedFunction,
+        framework: Framework,
+        call: WrapperCall,
     ) -> None:
         super().__init__(call.inputs)
         self._name, self._rules, self._body, self._framework, self._call = name, rules, body, framework, call

@@ -100,7 +100,9 @@ class DifferentiateWith(Wrapper):
 class Guest(DifferentiateWith):
     """The function of an operator whose arguments are traced by another framework than its backend's."""
 
-    def __init__(self, f: Callable[..., Any], backend: Backend, has_aux: bool, scalar: bool, holds_numpy: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], backend: Backend, has_aux: bool, scalar: bool, holds_numpy: bool
+    ) -> None:
         super().__init__(f, backend)
         self._has_aux, self._scalar, self._is_numpy = has_aux, scalar, holds_numpy
 

@@ -9,6 +9,7 @@ from typing import Any
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import Framework
 from anydiff._running import blame
+from anydiff._values.arguments import standing_in
 from anydiff._values.layout import Layout
 from anydiff._wrappers import shapes
 from anydiff.errors import DifferentiationError
@@ -26,12 +27,17 @@ class Guard:
         """The shapes on offer at the call, for the wrapped calls that its rules make later."""
 
     def __enter__(self) -> None:
-        pass
+        standing_in.wrappers += 1
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        standing_in.wrappers -= 1
         if error is None:
             return
-        if isinstance(error, Exception) and not isinstance(error, DifferentiationError) and blame.met_a_tracer(error):
+        if (
+            isinstance(error, Exception)
+            and not isinstance(error, DifferentiationError)
+            and blame.met_a_tracer(error)
+        ):
             self.mark(closure := blame.closure(error))
             raise closure from error
         self.mark(error)

@@ -100,7 +100,11 @@ class _Root(Rule):
     reads_outputs = True
 
     def __init__(
-        self, solver: WrappedFunction, residual: Callable[..., Any], backend: Backend | None, call: WrapperCall
+        self,
+        solver: WrappedFunction,
+        residual: Callable[..., Any],
+        backend: Backend | None,
+        call: WrapperCall,
     ) -> None:
         super().__init__(call.inputs)
         self._solver, self._residual, self._backend, self._call = solver, residual, backend, call
@@ -144,7 +148,9 @@ def _negated(arrays: Arrays) -> Arrays:
 class _Equations:
     """The residual as a rule of `(*ys, *xs)`, with results shaped like the unknowns."""
 
-    def __init__(self, residual: Callable[..., Any], backend: Backend, solver: WrappedFunction, call: WrapperCall) -> None:
+    def __init__(
+        self, residual: Callable[..., Any], backend: Backend, solver: WrappedFunction, call: WrapperCall
+    ) -> None:
         assert solver.layout is not None
         self._y, self._solver, self.call, self._name = solver.layout, solver, call, name_of(residual)
         self.specs = self._y.specs[: self._y.active]

@@ -41,7 +41,9 @@ def run_flat(function: Traced | Evaluated, call: Any, arrays: Arrays, count: int
 class WrappedFunction(FlatFunction):
     """`on_all` goes from all the arrays of the arguments to all the arrays of the output, floats first."""
 
-    def __init__(self, function: Traced | Evaluated, arguments: Arguments, inputs: Sequence[Spec], real: str) -> None:
+    def __init__(
+        self, function: Traced | Evaluated, arguments: Arguments, inputs: Sequence[Spec], real: str
+    ) -> None:
         super().__init__(function, arguments)
         self._inputs, self._real = inputs, real
         self._known, self._found = shapes.current()
@@ -68,7 +70,9 @@ class WrappedFunction(FlatFunction):
         ys, output = run_flat(self.function, self.call, arrays, self.arguments.x.active)
         ys = adopted([*ys, *output.integers], self.framework, arrays[0])
         if self.layout is not None:
-            is_as_before = output.y.specs == self.layout.specs and output.y.structure is self.layout.structure is None
+            is_as_before = (
+                output.y.specs == self.layout.specs and output.y.structure is self.layout.structure is None
+            )
             if is_as_before or (isinstance(self.function, Evaluated) and self._is_complex_step(arrays)):
                 return ys
         self._learn(output.y, output.numbers)
@@ -93,7 +97,9 @@ class WrappedFunction(FlatFunction):
         leaves = tree.flatten(result, is_scalar_list)[0]
         is_number = [slot < len(leaves) and type(leaves[slot]) in (int, bool) for slot in layout.slots]
         integers = [framework_of(a).copy(a) for a in ys[layout.active :]]
-        return ys[: layout.active], Output(layout, integers, numbers=tuple(np.flatnonzero(is_number).tolist()))
+        return ys[: layout.active], Output(
+            layout, integers, numbers=tuple(np.flatnonzero(is_number).tolist())
+        )
 
     def watched(self, own: Arrays, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self.watches:

@@ -119,7 +119,9 @@ class Wrapper(Frozen):
                 arguments, arrays = place(arguments, arrays, placement, placement.framework)
                 if host:  # A derivative is taken later, when the caller may have refilled these.
                     arrays = [a.copy() if type(a) is np.ndarray else a for a in arrays]
-            call = WrapperCall(arguments, list(map(spec_of, arrays)), placement, host, guard, self._counter(), is_numpy)
+            call = WrapperCall(
+                arguments, list(map(spec_of, arrays)), placement, host, guard, self._counter(), is_numpy
+            )
             rule, body = self._build(call, arrays)
             if self._output_like is not None and body.layout is None and any(map(is_abstract, arrays)):
                 body.expect(

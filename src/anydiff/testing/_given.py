@@ -101,7 +101,9 @@ class Given(Plain):
         arrays = received(arrays, None)
         guard = Guard(g._f, g._title, g._backend)
         guard.x = arguments.x
-        rule, _ = g._build(WrapperCall(arguments, list(map(spec_of, arrays)), placement, None, guard, None, is_numpy), arrays)
+        rule, _ = g._build(
+            WrapperCall(arguments, list(map(spec_of, arrays)), placement, None, guard, None, is_numpy), arrays
+        )
         with placement.framework.scope(placement.x64, True):
             ys = received(rule.evaluate(arrays, active), None)
         floats = sum(spec_of(y).is_inexact for y in ys)

@@ -37,7 +37,9 @@ class SparseOperation(Operation):
     _reported: Evaluation | None = None
 
     def __call__(self, inputs: Inputs) -> Any:
-        return self._result(inputs) if self._evaluation else self.checked(lambda: self._result(inputs), inputs)
+        return (
+            self._result(inputs) if self._evaluation else self.checked(lambda: self._result(inputs), inputs)
+        )
 
     def _result(self, call: Inputs) -> Any:
         try:

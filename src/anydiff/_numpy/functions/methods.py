@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import ties
 from anydiff._numpy.functions.creation import array_, astype
 from anydiff._numpy.functions.indexing import getitem, setitem
-from anydiff._numpy import ties
 from anydiff._numpy.memory import ComplexPart
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.steps import step
@@ -67,7 +67,7 @@ def _beside(a: Proxy, other: Any) -> tuple[Any, int | None] | None:
             _broadcast_shapes(a.shape, other.shape)  # Raises NumPy's own error.
         return other.native, min(a.kind, other.kind) or None
     if cls is np.float64 and other.dtype is dtype:
-        return float(other), a.kind and SCALAR or None
+        return float(other), (a.kind and SCALAR) or None
     if cls is np.ndarray and other.dtype is dtype and not a.tracing.shadows:
         _broadcast_shapes(a.shape, other.shape)
         return a.tracing.constant(other, dtype), None
@@ -117,7 +117,11 @@ def _comparison(name: str, ufunc: Any) -> Callable[..., Any]:
 
 def _pow(self: Proxy, other: Any) -> Any:
     is_small = type(other) in (int, float) and 0 < other <= 64 and other == int(other)
-    if is_small and self.dtype.kind == "f" and not (self.step or self.tracing.closed or self.tracing.has_gaps):
+    if (
+        is_small
+        and self.dtype.kind == "f"
+        and not (self.step or self.tracing.closed or self.tracing.has_gaps)
+    ):
         return Proxy(self.tracing, self.native ** int(other), self.dtype, self.kind or None)
     return _general(np.power, self, other)
 

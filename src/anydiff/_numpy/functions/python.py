@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.trace import refuse
+from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import array, dummy, entries, find, load
 from anydiff._values.frames import origin_of
 
@@ -57,11 +58,9 @@ def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
 
     def ask(value: Any, what: Any, /) -> bool:
-        if type(value) is not Proxy:
-            return question(value, what)
-        answer = question(dummy(value), what)
-        if not answer and not str(what).startswith("__") and question(value._native, what):
-            value.tracing.contact.asked_for_native = True
+        answer = question(dummy(value) if type(value) is Proxy else value, what)
+        if not answer and (trace := running.trace) and isinstance(value, (np.ndarray, np.inexact)):
+            trace.contact.asked_for_native |= not str(what).startswith("__") and question(trace.like, what)
         return answer
 
     return ask
@@ -84,7 +83,11 @@ def _extreme(function: Any, better: Any, shared: Any) -> Callable[..., Any]:
         items = args[0] if is_vector else list(args[0] if len(args) == 1 else args)
         if not is_vector and (find(items) is None or not all(isinstance(v, _NUMBERS) for v in items)):
             return function(items)
-        if len(items) == 2 and type(is_better := better(items[1], items[0])) is not Proxy and items[0] != items[1]:
+        if (
+            len(items) == 2
+            and type(is_better := better(items[1], items[0])) is not Proxy
+            and items[0] != items[1]
+        ):
             return items[int(is_better)]
         # Python passes over a NaN, unless it comes first.
         values = array(items)
@@ -111,6 +114,7 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(hasattr): _asking(hasattr),
     id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
+    id(setattr): lambda target, name, value, /: setattr(touch(target), name, value),
     id(sum): _sum,
     id(max): _extreme(max, operator.gt, np.max),
     id(min): _extreme(min, operator.lt, np.min),
