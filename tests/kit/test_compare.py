@@ -208,7 +208,7 @@ def test_nan_from_an_unused_branch_is_named(cls, others):
     def f(x):
         return ad.namespace(x).where(x < 3, ad.namespace(x).sqrt(3 - x), 2 * x)
 
-    report = compare(ad.gradient, f, [cls(mode="reverse"), *others], 7.0)
+    report = compare(ad.gradient, f, [cls(mode="reverse"), *others], torch.tensor(7.0).double())
     assert not report.rows[0].ok
     assert "gradient is NaN, but FiniteDiff() gives 2" in str(report) and "unused branch" in str(report)
 

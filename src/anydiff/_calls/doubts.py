@@ -11,7 +11,7 @@ import numpy as np
 
 from anydiff._calls.operator import Operator
 from anydiff._protocol.arrays import Array, Arrays
-from anydiff._running import plain_check
+from anydiff._running import generators, plain_check
 from anydiff._running.plain_check import Claim, Disagreement, PlainRuns, real_vector
 from anydiff._values import tree
 from anydiff._values.arrays import dense, is_abstract, owner, spec_of
@@ -68,7 +68,7 @@ class Call:
             return None
         known = seen.value is not None and not any(map(is_abstract, seen.value))
         value = real_vector(seen.value or ()) if known else None
-        if warning := self.not_finite(result, seen.suspects(), value):
+        if not seen.expects_nan and (warning := self.not_finite(result, seen.suspects(), value)):
             return warning
         if not seen.doubts or seen.on_purpose or not (found := self.disagreement(result, value)):
             return None
@@ -80,7 +80,9 @@ class Call:
         """The warning for a derivative that is not finite where the value is. One of the `lines` made it."""
         if is_finite(self._derivative(result)) or not is_finite(self._seed):
             return None
-        value = self._runs().at(0.0) if value is None else value
+        if value is None:
+            with generators.undisturbed():
+                value = self._runs().at(0.0)
         if value is None or not is_finite(value):
             return None
         where = " or at ".join(map(str, list(lines)[:_MOST_LINES]))
@@ -92,8 +94,9 @@ class Call:
 
     def disagreement(self, result: Any, value: Array | None = None) -> Disagreement | None:
         runs = self._runs()
-        claim = self._claim(self._derivative(result), runs)
-        return claim and plain_check.compare(runs, claim, value)
+        with generators.undisturbed():
+            claim = self._claim(self._derivative(result), runs)
+            return claim and plain_check.compare(runs, claim, value)
 
     def _claim(self, derivative: Any, runs: PlainRuns) -> Claim | None:
         """One directional derivative that follows from the operator's result."""

@@ -23,7 +23,7 @@ from anydiff._values.arguments import Arguments, holds_numpy, read_arguments
 from anydiff._values.arrays import framework_of
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.frozen import is_frozen
-from anydiff._values.observations import Observations, observing
+from anydiff._values.observations import OBSERVED, Observations, observing
 from anydiff._wrappers.differentiate_with import Chooser
 from anydiff.errors import AccuracyWarning, PerformanceWarning
 
@@ -101,10 +101,15 @@ class Operation:
         is_on = getattr(self.backend.first_order(), "check_cuts", True) and len(self._plans) < _CHECKED_PLANS
         if not (is_on and self.checks and all(framework_of(a) is NUMPY for a in tree.parts(inputs)[0])):
             return run()
-        with observing(seen := Observations()):
+        outer = OBSERVED.get()
+        with observing(seen := Observations(expects_nan=bool(outer and outer.expects_nan))):
             result = run()
         call = self.as_call(inputs)
-        self.singular = [*{**dict.fromkeys(self.singular), **seen.singular}] if seen.route == "numpy" else ()
+        self.singular = (
+            [*{**dict.fromkeys(self.singular), **seen.singular}]
+            if seen.route == "numpy" and not seen.expects_nan
+            else ()
+        )
         warning = call.doubt(result, seen)
         return self.distrust(result, warning, inputs) if warning else result
 
@@ -132,7 +137,7 @@ class Operation:
                 return result
             if self._compiles == "always" or plan.target.recover(result) is not result:
                 raise result
-            obstacle = blame.summary(result)
+            obstacle = blame.summary(result.with_traceback(None))  # `f` may raise the same object again.
         result = self._uncompiled(key, arguments, is_numpy, inputs, self._read(inputs))
         self.warn_uncompiled(obstacle)
         return result

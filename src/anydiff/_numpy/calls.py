@@ -37,6 +37,8 @@ _SOLVERS = (
     "scipy.differentiate.",
     "scipy.odr.",
 )
+_LIKE_USERS = ("anydiff.scipy._forms", "anydiff.testing._scenarios")
+"""Our own modules whose functions are differentiated, or only hand their arguments on to the user's."""
 _NATIVE = ("anydiff", "framework")
 _PRINTERS = ("logging", "warnings", "_warnings", "pprint")
 _TAKE_FUNCTIONS = {
@@ -79,6 +81,8 @@ def _resolve(function: Any) -> Any:
         return function
     if (special := python.SPECIAL.get(id(function))) is not None:
         return special
+    if function is eval or function is exec:
+        return text.guard_text(functools.partial(_evaluate, function), function.__name__)
     if id(function) in _TAKE_FUNCTIONS:
         return lambda *args, **kwargs: function(
             *map(callee, args), **{k: callee(v) for k, v in kwargs.items()}
@@ -108,9 +112,27 @@ def rewritten(function: types.FunctionType) -> Function:
     return result
 
 
+def _evaluate(run: Any, source: Any, globals: Any = None, locals: Any = None) -> Any:
+    """`eval` or `exec`, of the rewritten code."""
+    if globals is None:
+        caller = sys._getframe(1)
+        globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+    code = source if isinstance(source, types.CodeType) else _compiled_source(source, run.__name__)
+    copy = _rewriter(code)
+    return run(copy.code if copy else code, globals, touch(locals) if isinstance(locals, dict) else locals)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_source(source: str | bytes, mode: str) -> types.CodeType:
+    code: types.CodeType = compile(
+        source.strip() if mode == "eval" else source, "<string>", mode, dont_inherit=True
+    )
+    return code
+
+
 @functools.lru_cache(maxsize=4096)
 def _origin(module: str, file: str) -> Origin:
-    if module == "anydiff.scipy._forms":  # Its functions only hand their arguments on to the user's.
+    if module in _LIKE_USERS:
         return "user"
     whose = origin(module, file)
     if whose == "standard" and module.partition(".")[0] in _PRINTERS:

@@ -18,7 +18,7 @@ from bytecode import Bytecode, Instr
 _VERSION = sys.version_info[:2]
 _OPTIMIZED = 1  # The flag that functions have and class bodies lack.
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-_LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF")
+_LOADS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_NAME")
 _PAIRS = {
     "LOAD_FAST_LOAD_FAST": "LOAD_FAST",
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW": "LOAD_FAST",

@@ -92,7 +92,7 @@ class Failure:
 
     def _verdict_on_native(self, native: Exception, last: Exception) -> Exception:
         framework = self._framework
-        if blame.is_final(last) and (not self._holds_numpy or self._asked_for_native):
+        if last is native and (not self._holds_numpy or self._asked_for_native):
             return last
         if any(kind.blames_trace(native) for kind in loaded_frameworks() if kind is not framework):
             return blame.closure(native)

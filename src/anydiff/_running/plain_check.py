@@ -83,7 +83,7 @@ class PlainRuns:
                     ()
                 ]
             )
-        with generators.undisturbed(), reporting_to(None), observing(None), np.errstate(all="ignore"):
+        with reporting_to(None), observing(None), np.errstate(all="ignore"):
             result = outcome(f or self.labelled, xs)
         return None if isinstance(result, Exception) else real_vector(result[0])
 
@@ -109,6 +109,7 @@ def _with_labels(f: Callable[..., Any], original: Any, x: Any, /, *args: Any, **
     return f(x, *args, **kwargs)
 
 
+@generators.undisturbed()
 def labels_matter(runs: PlainRuns) -> bool:
     """Whether `f` treats a Series in another way than the array of its values, at a point where nothing is zero."""
     shift = _COARSE * runs.random_direction()

@@ -25,6 +25,8 @@ class Observations:
     """The lines whose slope can be infinite or undefined, each with whether it was."""
     on_purpose: bool = False
     """Whether `stop_gradient` or a rule was used, so that the derivative is not meant to be that of the values."""
+    expects_nan: bool = False
+    """Whether the caller reports a derivative that is not finite by itself."""
     value: Arrays | None = None
     route: str | None = None
     """The outputs of the first run, and how it was made."""

@@ -14,6 +14,7 @@ from anydiff._calls.prepare import prepare
 from anydiff._composite.sparse import Sparse
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Backend
+from anydiff._values.observations import Observations, observing
 from anydiff.testing._accuracy import Accuracy
 from anydiff.testing._arrays import is_sparse
 from anydiff.testing._question import MOST_DENSE, Question
@@ -41,7 +42,8 @@ class Answer:
         """Run the operator, prepared at another point if one is given. Any exception is kept."""
         start = time.perf_counter()
         try:
-            with np.errstate(all="ignore"):  # A NaN is better reported as an entry than as a warning.
+            # A NaN is better reported as an entry than as a warning.
+            with np.errstate(all="ignore"), observing(Observations(expects_nan=True)):
                 if prepared_at or self._can_afford():
                     self._run_whole(prepared_at)
                 else:
