@@ -103,6 +103,10 @@ class Backend:
         return NUMPY
 
     @classmethod
+    def check_usable(cls) -> None:
+        """Raise `BackendUnavailableError` if its framework, though loaded, cannot run in this process."""
+
+    @classmethod
     def install_command(cls) -> str:
         return f"pip install {cls.requires}"
 
