@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib.util
+import os
 import sys
-import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from anydiff._protocol.backend import BACKEND_CLASSES, Backend, suggest
 from anydiff._protocol.framework import NUMPY, Framework
@@ -16,21 +16,37 @@ from anydiff.errors import BackendConfigError, BackendUnavailableError
 
 BackendSpec: TypeAlias = Backend | str | Mapping[str, Any]
 
+T = TypeVar("T")
+
 _ALIASES = {"pytorch": "torch", "finitedifferences": "finitediff", "fd": "finitediff"}
 
 
+def _loaded_or_error(load: Callable[[], T]) -> T | Exception:
+    """Another package's code may fail in any way as it loads, and must take no other backend with it."""
+    try:
+        return load()
+    except Exception as error:
+        return error
+
+
 @functools.cache
-def registered() -> dict[str, type[Backend]]:
-    """The classes in the entry-point group `anydiff.backends`. Loading one imports no framework."""
+def entries() -> dict[str, type[Backend] | Exception]:
+    """Each class in the entry-point group `anydiff.backends`, or why it failed to load. It imports no framework."""
     from importlib.metadata import entry_points  # Takes as long as the rest of `import anydiff`.
 
-    classes = {}
-    for entry in entry_points(group="anydiff.backends"):
-        try:
-            classes[entry.name] = entry.load()
-        except Exception as error:
-            warnings.warn(f"The backend {entry.name!r} failed to load: {error!r}", stacklevel=2)
-    return classes
+    def load(entry: Any) -> type[Backend]:
+        cls: type[Backend] = entry.load()
+        if not isinstance(cls(), Backend):
+            raise TypeError(f"{entry.value} is no subclass of Backend")
+        return cls
+
+    group = entry_points(group="anydiff.backends")
+    return {entry.name: _loaded_or_error(functools.partial(load, entry)) for entry in group}
+
+
+def registered() -> dict[str, type[Backend]]:
+    """The `entries` that loaded."""
+    return {name: cls for name, cls in entries().items() if not isinstance(cls, Exception)}
 
 
 def is_installed(cls: type[Backend]) -> bool:
@@ -67,6 +83,7 @@ def backend(spec: BackendSpec) -> Backend:
             f"Expected a backend, but got {spec!r:.80}.",
             f"Pass an instance such as {example}, a name, or a mapping with a 'name'. It goes right after `f`.",
         )
+    _refuse_broken_entry(name)
     if _plain(name) not in registered():
         for module in ("anydiff._composite.auto", "anydiff._composite.sparse"):
             importlib.import_module(module)
@@ -82,6 +99,15 @@ def backend(spec: BackendSpec) -> Backend:
         raise BackendConfigError(f"Cannot build {name!r}: {error}.", f"Its options are {fields}.") from error
 
 
+def _refuse_broken_entry(name: str) -> None:
+    for known, error in entries().items():
+        if isinstance(error, Exception) and _plain(known) == _ALIASES.get(_plain(name), _plain(name)):
+            raise BackendUnavailableError(
+                f"The backend {known!r} failed to load ({type(error).__name__}: {error}).",
+                "Upgrade or reinstall the package that provides it.",
+            ) from error
+
+
 def _plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
@@ -90,18 +116,64 @@ _frameworks: dict[type[Backend], Framework] = {}
 
 
 def framework_for(config: Backend) -> Framework:
-    """The framework of a backend, imported on first use."""
+    """The framework of a backend, imported on first use. Raises `BackendUnavailableError` if it cannot run."""
     cls = type(config)
     if cls not in _frameworks:
-        try:
-            _frameworks[cls] = cls.load_framework()
-        except ImportError as error:
-            raise BackendUnavailableError(
-                f"{config} needs the package {cls.requires!r}, which cannot be imported ({error}).",
-                f"Install it with: {cls.install_command()}",
-                backend=config,
-            ) from error
+        found = _usable_or_error(config)
+        if isinstance(found, Exception):
+            raise found
+        _frameworks[cls] = found
     return _frameworks[cls]
+
+
+def why_unavailable(config: Backend) -> BackendUnavailableError | None:
+    """The error that `framework_for` would raise, if any."""
+    found = _frameworks.get(type(config)) or _usable_or_error(config)
+    return found if isinstance(found, Exception) else None
+
+
+def refuse_if_unavailable(value: object) -> None:
+    """If nothing knows `value` because its framework failed to load, raise the error that says why."""
+    package = type(value).__module__.partition(".")[0]
+    for cls in registered().values():
+        # Compiled types often live in a sister package, as JAX's do in jaxlib.
+        is_its = cls.requires and sys.modules.get(cls.requires) and package.startswith(cls.requires)
+        if is_its and (error := why_unavailable(cls())):
+            raise error
+
+
+def _usable_or_error(config: Backend) -> Framework | BackendUnavailableError:
+    def load() -> Framework:
+        framework = config.load_framework()
+        config.check_usable()
+        return framework
+
+    found = _loaded_or_error(load)
+    if not isinstance(found, Exception):
+        return found
+    error = found if isinstance(found, BackendUnavailableError) else _unavailable(config, found)
+    error.backend = config
+    return error
+
+
+def _unavailable(config: Backend, cause: Exception) -> BackendUnavailableError:
+    if isinstance(cause, ImportError) and config.requires:
+        error = BackendUnavailableError(
+            f"{config} needs the package {config.requires!r}, which cannot be imported ({cause}).",
+            f"Install it with: {config.install_command()}",
+        )
+    else:
+        error = BackendUnavailableError(
+            f"{config} failed to load ({type(cause).__name__}: {cause}).",
+            "Upgrade or reinstall the packages that it needs.",
+        )
+    error.__cause__ = cause
+    return error
+
+
+if hasattr(os, "register_at_fork"):
+    # An extension can note the state of its framework at a fork only if it has been imported by then.
+    os.register_at_fork(before=entries, after_in_child=_frameworks.clear)
 
 
 _loaded: tuple[tuple[int, int], tuple[Framework, ...]] = ((0, 0), ())
@@ -118,20 +190,24 @@ def loaded_frameworks() -> tuple[Framework, ...]:
     """The frameworks, NumPy aside, that the user has imported. No value can belong to any other."""
     global _loaded
     if _loaded[0] != (len(sys.modules), len(BACKEND_CLASSES)):
-        registered()
-        found = [cls.load_framework() for cls in _imported()]
-        unique = tuple(framework for framework in dict.fromkeys(found) if framework is not NUMPY)
+        entries()
+        unique = tuple(framework for framework in _hosts() if framework is not NUMPY)
         _loaded = (len(sys.modules), len(BACKEND_CLASSES)), unique
     return _loaded[1]
 
 
-def _imported() -> list[type[Backend]]:
-    return [cls for cls in BACKEND_CLASSES if not cls.requires or sys.modules.get(cls.requires)]
+def _hosts() -> dict[Framework, type[Backend]]:
+    """Each imported framework that loads, with the first backend that was defined for it."""
+    imported = [cls for cls in BACKEND_CLASSES if not cls.requires or sys.modules.get(cls.requires)]
+    hosts: dict[Framework, type[Backend]] = {}
+    for cls in imported:
+        if isinstance(framework := _loaded_or_error(cls.load_framework), Framework):
+            hosts.setdefault(framework, cls)
+    return hosts
 
 
 def host_for(framework: Framework) -> Backend:
     """The first backend that was defined for `framework`, with its default options."""
-    for cls in _imported() if framework is not NUMPY else ():
-        if cls.load_framework() is framework:
-            return cls()
-    raise NotImplementedError
+    if framework is NUMPY or (cls := _hosts().get(framework)) is None:
+        raise NotImplementedError
+    return cls()
