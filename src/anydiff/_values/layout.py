@@ -12,6 +12,7 @@ import numpy as np
 
 from anydiff._protocol.arrays import Array, Spec
 from anydiff._protocol.framework import Framework
+from anydiff._protocol.registry import refuse_if_unavailable
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, is_traced, owner, spec_of
 from anydiff._values.describe import a_type, describe, locate
@@ -102,6 +103,7 @@ def read_input(x: Any, name: str = "x", *, detach_models: bool = False) -> tuple
         if a is not None:
             (inexact if spec_of(a).is_inexact else integers)[slot] = a
         elif not (leaf is None or callable(leaf) or isinstance(leaf, (str, bytes, enum.Enum))):
+            refuse_if_unavailable(leaf)
             path = tree.paths(structure)[slot]
             raise UnsupportedInputError(
                 f"{locate(name, path)} is {a_type(leaf)}, which cannot be differentiated.",
@@ -170,6 +172,7 @@ def read_output(y: Any, *, scalars: bool = False) -> tuple[Layout, list[Array]]:
 
 
 def _bad_output(y: Any, leaf: Any, path: tree.Path) -> Exception:
+    refuse_if_unavailable(leaf)
     if isinstance(leaf, np.ndarray) and leaf.dtype == object and any(map(is_traced, leaf.flat)):
         return UntraceableError(
             f"`<f>` put traced values into a plain NumPy array, returned as {locate('output', path)}.",
