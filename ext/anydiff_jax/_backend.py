@@ -2,17 +2,32 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from anydiff.extend import Arrays, Backend, Flat, Framework, Linearization, Mode
+from anydiff.extend import Arrays, Backend, Flat, Framework, Linearization, Mode, errors
+from anydiff_jax import _fork
 
 if TYPE_CHECKING:
     from anydiff_jax._framework import JaxFramework
 
 
+_OLDEST = "0.10.2"
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
 @functools.cache
 def _jax() -> "JaxFramework":
+    import jax
+
+    if _release(jax.__version__) < _release(_OLDEST):
+        raise errors.BackendUnavailableError(
+            f"Jax() needs JAX {_OLDEST} or later, but {jax.__version__} is installed: pip install --upgrade jax"
+        )
     from anydiff_jax._framework import JAX
 
     return JAX
@@ -46,6 +61,10 @@ class Jax(Backend):
     @classmethod
     def load_framework(cls) -> Framework:
         return _jax()
+
+    @classmethod
+    def check_usable(cls) -> None:
+        _fork.check()
 
     @classmethod
     def install_command(cls) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -14,7 +15,7 @@ import numpy as np
 from jax import core
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
-from anydiff_jax import _callback, _constants, _host, _transforms
+from anydiff_jax import _callback, _constants, _fork, _host, _transforms
 from anydiff_jax._backend import Jax
 from anydiff_jax._internals import NO_MODE, NO_TRACE, ArrayImpl, at_top
 from anydiff_jax._runner import make_runner
@@ -22,6 +23,8 @@ from anydiff_jax._runner import make_runner
 _NO_SCOPE = Framework().scope(False)
 _x64 = jax.enable_x64
 _WIDE = ("float64", "complex128")
+_PLATFORMS = {1: "cpu", 2: "cuda", 10: "rocm"}
+"""By DLPack's numbers for kinds of devices."""
 
 
 class JaxFramework(Framework):
@@ -71,7 +74,7 @@ class JaxFramework(Framework):
         return value
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
-        a = _constants.alias(a)
+        a = _constants.alias(_within_reach(a))
         if not at_top() and not jax.enable_x64.value and isinstance(a, (np.ndarray, np.generic)):
             return jnp.array(a)
         with self.scope(str(a.dtype).rpartition(".")[2] in _WIDE):
@@ -142,17 +145,21 @@ class JaxFramework(Framework):
             jax.eval_shape(lambda *xs: [y for y in f(xs) if self.owns(type(y))], *structs)
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
+        if _fork.inherited:  # An operator that was prepared before the fork looks no backend up.
+            _fork.check()
         # Inside another transformation the flag must stay as it is: a jaxpr is lowered under one setting.
         if wide and not _x64.value and at_top():
             return _host.Wide()
         return _NO_SCOPE
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
-        return self.scope(wide) if at_top() else self._outside(wide)
+        if not at_top():
+            return self._outside(wide)
+        return _host.Wide() if wide and not _x64.value else _NO_SCOPE
 
     @contextlib.contextmanager
     def _outside(self, wide: bool) -> Iterator[None]:
-        with core.eval_context(), self.scope(wide):
+        with core.eval_context(), self.isolate(wide):
             yield
 
     def eagerly(self) -> AbstractContextManager[Any]:
@@ -190,6 +197,22 @@ class JaxFramework(Framework):
         return _says(error, NO_MODE)
 
 
+def _within_reach(a: Array) -> Array:
+    """`a`, or a NumPy copy if it is on a device that this JAX lacks."""
+    if isinstance(a, (np.ndarray, np.generic)) or _can_share(int(a.__dlpack_device__()[0])):
+        return a
+    return Framework().adopt(a)
+
+
+@functools.cache
+def _can_share(dlpack_device: int) -> bool:
+    platform = _PLATFORMS.get(dlpack_device)
+    try:
+        return platform is not None and bool(jax.devices(platform))
+    except RuntimeError:
+        return False
+
+
 def _says(error: Exception, phrases: Sequence[str]) -> bool:
     return type(error) in (TypeError, ValueError, NotImplementedError) and any(
         p in str(error) for p in phrases
@@ -200,4 +223,5 @@ def _plain_key(key: Any) -> Any:
     return next((getattr(key, name) for name in ("name", "key", "idx") if hasattr(key, name)), key)
 
 
+_fork.check_threads()
 JAX = JaxFramework()

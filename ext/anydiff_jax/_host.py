@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from anydiff.extend import Array, Arrays, Flat
+from anydiff_jax import _fork
 from anydiff_jax._constants import alias, state
 from anydiff_jax._internals import at_top, enter_x64, entry_of, has_own_client, leave_x64, make_cpu_client
 
@@ -81,7 +82,7 @@ def in_float64(executable: _Executable, build: Flat, otherwise: Flat) -> Flat:
         return otherwise
 
     def run(arrays: Arrays) -> Arrays:
-        if not at_top():
+        if _fork.inherited or not at_top():
             return otherwise(arrays)
         before = enter_x64(True)
         try:

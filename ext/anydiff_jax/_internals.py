@@ -106,6 +106,14 @@ def wrap_canonicalize(wrapper: Callable[[Callable[[Any], Any], Any], Any]) -> No
 
 # Compiled code
 
+_backends = names.find("jax._src.xla_bridge:_backends")
+
+
+def is_started() -> bool | None:
+    """Whether JAX has started its threads, or `None` if that is unknown. Asking does not start them."""
+    return None if _backends is None else bool(names.find("jax._src.xla_bridge:_backends"))
+
+
 make_cpu_client = names.require("jaxlib.xla_client:make_cpu_client", "Compiling a wrapped function")
 has_own_client = names.found["jaxlib.xla_client:make_cpu_client"]
 buffer_callback = names.find("jax.experimental.buffer_callback:buffer_callback")

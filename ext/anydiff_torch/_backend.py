@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from anydiff.extend import Arrays, Backend, Flat, Framework, Linearization
+from anydiff_torch import _fork
 
 if TYPE_CHECKING:
     from anydiff_torch._framework import TorchFramework
@@ -44,6 +45,10 @@ class Torch(Backend):
     @classmethod
     def load_framework(cls) -> Framework:
         return _torch()
+
+    @classmethod
+    def check_usable(cls) -> None:
+        _fork.check()
 
     @classmethod
     def install_command(cls) -> str:

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Array, Arrays, Escapes, Invoke, errors
 from anydiff_torch._graph import tensors_in
-from anydiff_torch._internals import NO_NUMPY, STEP_NODES, first_of_batches, outside_func, unseen
+from anydiff_torch._internals import NO_NUMPY, STEP_NODES, first_of_batches, hidden, outside_func, unseen
 from anydiff_torch._mixing import FLOOR_DIVISIONS, precision, widened
 from anydiff_torch._operands import is_inexact
 from anydiff_torch._quiet import QuietConversions
@@ -88,6 +88,8 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if hidden.now:
+            return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name in FLOOR_DIVISIONS and self._precision is not None and any(map(is_traced, tensors_in(args))):
             raise NeedsMixing

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -10,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec, errors
-from anydiff_torch import _buffers, _modules, _transforms
+from anydiff_torch import _buffers, _fork, _modules, _transforms
 from anydiff_torch._backend import Torch
 from anydiff_torch._cuts import on_purpose
 from anydiff_torch._fused import SpeltOut
@@ -97,6 +99,8 @@ class TorchFramework(Framework):
         if isinstance(a, np.generic):
             a = np.array(a)
         elif not isinstance(a, np.ndarray):
+            if not _can_share(a.__dlpack_device__()[0]):
+                return self.adopt(Framework().adopt(a), device)
             a = torch.from_dlpack(a)  # type: ignore[attr-defined]
             return a.to(device or a.device, copy=copy)
         elif (
@@ -178,11 +182,13 @@ class TorchFramework(Framework):
         return _primitive.tether(results, strays, error)
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
+        scope = _NO_SCOPE
         if torch.is_inference_mode_enabled():
-            return _outside_inference_mode()
-        if detached and not state.inputs and not transforming() and torch.is_grad_enabled():
-            return _NoGrad()
-        return _NO_SCOPE
+            scope = _outside_inference_mode()
+        elif detached and not state.inputs and not transforming() and torch.is_grad_enabled():
+            scope = _NoGrad()
+        # A caller whose `x` is a tensor has chosen how to run torch in this process.
+        return _fork.on_one_thread(scope) if _fork.inherited and detached else scope
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
         return clear_transforms() if transforming() else _NO_SCOPE
@@ -213,6 +219,12 @@ class TorchFramework(Framework):
 
     def lacks_mode(self, error: Exception) -> bool:
         return _transforms.lacks_mode(error)
+
+
+@functools.cache
+def _can_share(kind: int) -> bool:
+    """Whether this torch has the kind of device that DLPack numbers so. If not, an array goes through the host."""
+    return kind not in (DLDeviceType.kDLCUDA, DLDeviceType.kDLROCM) or torch.cuda.is_available()
 
 
 class _NoGrad:

@@ -9,7 +9,8 @@ import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -40,7 +41,7 @@ NO_MODE = (
 """An operation has no derivative in the mode that was tried."""
 NEEDS_MIXING = (
     *("numpy.", "numpy()", "numpy array", "NumPy array", "doesn't have storage", "__array_wrap__"),
-    *("same dtype", "scalar type", "dtype mismatch", "dtypes match", "to have dtype", "Expected dtype"),
+    *("same dtype", "scalar type", "dtypes match", "to have dtype", "expected dtype"),
     "step must be greater than zero",
 )
 """torch refuses a NumPy operand, two precisions, or `x[::-1]`."""
@@ -217,8 +218,26 @@ vmap = _quick_vmap if all([_load_rules, _enter_vmap, _leave_vmap, _add_axis, _re
 
 # Modes
 
-unseen: Scope = names.find("torch._C:DisableTorchFunction", contextlib.nullcontext)
-"""A scope that no `TorchFunctionMode` looks into. Without it, a check may take our own work for a cut."""
+
+class _Hidden(threading.local):
+    now = False
+
+
+hidden = _Hidden()
+"""Whether our own modes must look away by themselves, for want of torch's switch."""
+
+
+@contextlib.contextmanager
+def _hide() -> Iterator[None]:
+    outer, hidden.now = hidden.now, True
+    try:
+        yield
+    finally:
+        hidden.now = outer
+
+
+unseen: Scope = names.find("torch._C:DisableTorchFunction", _hide)
+"""A scope that no `TorchFunctionMode` looks into."""
 
 _push = names.find("torch._C:_push_on_torch_function_stack")
 _pop = names.find("torch._C:_pop_torch_function_stack")

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from anydiff.extend import Arrays
 from anydiff_torch._graph import is_transformed, state, tensors_in
-from anydiff_torch._internals import is_older, next_node_number, pop_mode, push_mode, unseen
+from anydiff_torch._internals import hidden, is_older, next_node_number, pop_mode, push_mode, unseen
 
 _HARMLESS = frozenset(
     (
@@ -48,6 +48,8 @@ class Watch(TorchFunctionMode):
         self._found += [t for suspect in self._suspects.values() if (t := suspect()) is not None]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if hidden.now:
+            return func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
         getter = name == "__get__" and getattr(func.__self__, "__name__", "") not in (
             "data",
