@@ -57,11 +57,16 @@ def stop_gradient(x: Any) -> Any:
 def ravel(x: Any) -> tuple[Array, Callable[[Array], Any]]:
     """`(vector, unravel)`: the differentiated leaves of a tree end to end, and the way back.
 
+    A complex vector for a tree of real leaves gives complex leaves, as `ComplexStep` needs.
+
     >>> import anydiff as ad, numpy as np
     >>> vector, unravel = ad.ravel({"w": np.array([1.0, 2.0]), "b": 3.0, "n": 5})
     >>> unravel(2 * vector)
     {'w': array([2., 4.]), 'b': np.float64(6.0), 'n': 5}
     """
+    if (leaf := stand_in(x)) is not None:
+        flat: tuple[Array, Callable[[Array], Any]] = leaf.__anydiff_call__(ravel, (x,), {})
+        return flat
     layout, arrays = read_input(x)
     specs, others = layout.specs[: layout.active], arrays[layout.active :]
     lead = leading(arrays[: layout.active])
@@ -69,13 +74,18 @@ def ravel(x: Any) -> tuple[Array, Callable[[Array], Any]]:
     dtype = at_precision(max(specs, key=lambda spec: spec.is_complex), precision(specs)).dtype
     parts = [cast(convert(a, framework, framework.device(lead)), dtype) for a in arrays[: layout.active]]
     ends = list(itertools.accumulate(spec.size for spec in specs))
+    has_complex_leaf = any(spec.is_complex for spec in specs)
 
     def piece(vector: Array, spec: Spec, end: int) -> Array:
         source, xp = framework_of(vector), namespace_of(vector)
         part = xp.reshape(vector[end - spec.size : end], spec.shape)
+        if source.spec(vector).is_complex and not has_complex_leaf:
+            spec = at_precision(Spec(spec.shape, "complex128"), spec.dtype)
         return source.copy(cast(part if spec.is_complex else xp.real(part), spec.dtype))
 
     def unravel(vector: Array) -> Any:
+        if (leaf := stand_in(vector)) is not None:
+            return leaf.__anydiff_call__(unravel, (vector,), {})
         a = as_array(vector)
         if a is None or tuple(a.shape) != (ends[-1],):
             raise TangentMismatchError(
