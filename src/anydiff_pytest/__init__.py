@@ -1,7 +1,11 @@
-"""anydiff's pytest plugin. Every pytest run loads it, so it imports anydiff only when a test asks."""
+"""anydiff's pytest plugin. Every pytest run loads it, so it imports anydiff only when a test asks.
+
+For the same reason it uses nothing that pytest 6 lacks.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import TYPE_CHECKING
 
@@ -9,8 +13,6 @@ import pytest
 
 if TYPE_CHECKING:
     from anydiff import Backend
-
-_CHOSEN = pytest.StashKey["list[Backend]"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,10 +25,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if (option := config.getoption("--ad-backends")) is not None:
-        config.stash[_CHOSEN] = _parse(option.strip())
+    _chosen(config)  # A wrong option stops the run before any test.
 
 
+def _chosen(config: pytest.Config) -> list[Backend] | None:
+    option = config.getoption("--ad-backends")
+    return None if option is None else _parse(option.strip())
+
+
+@functools.cache
 def _parse(option: str) -> list[Backend]:
     """A backend that is named must be there: skipping its tests would pass for success."""
     import anydiff as ad
@@ -48,16 +55,37 @@ def _parse(option: str) -> list[Backend]:
     return list(dict.fromkeys(backends))
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "ad_backend" not in metafunc.fixturenames:
-        return
+def _marker_gives_values(metafunc: pytest.Metafunc) -> bool:
     for marker in metafunc.definition.iter_markers("parametrize"):
         names = marker.args[0] if marker.args else marker.kwargs["argnames"]
         if "ad_backend" in (names.replace(",", " ").split() if isinstance(names, str) else names):
-            return
+            return True
+    return False
+
+
+def _hook_gave_values(metafunc: pytest.Metafunc) -> bool:
+    """A user's own `pytest_generate_tests` runs before a plugin's."""
+    return any("ad_backend" in call.indices for call in getattr(metafunc, "_calls", ()))
+
+
+def _fixture_wants_values(metafunc: pytest.Metafunc) -> bool:
+    """A user's own `ad_backend` does only if it has no `params`, and asks for `request` or for the one it overrides."""
+    for fixture in reversed(getattr(metafunc, "_arg2fixturedefs", {}).get("ad_backend", ())):
+        if fixture.params is not None:
+            return False
+        if "ad_backend" not in fixture.argnames:
+            return "request" in fixture.argnames
+    return True
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "ad_backend" not in metafunc.fixturenames or not _fixture_wants_values(metafunc):
+        return
+    if _marker_gives_values(metafunc) or _hook_gave_values(metafunc):
+        return
     import anydiff as ad
 
-    backends = metafunc.config.stash.get(_CHOSEN, None) or ad.available_backends()
+    backends = _chosen(metafunc.config) or ad.available_backends()
     ids = [backend.name if len(backend.to_dict()) == 1 else str(backend) for backend in backends]
     metafunc.parametrize("ad_backend", backends, ids=ids, indirect=True)
 

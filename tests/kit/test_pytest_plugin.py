@@ -49,7 +49,7 @@ def test_loading_the_plugin_imports_neither_anydiff_nor_numpy(tmp_path):
     ("options", "ids"),
     [
         ([], [backend.name for backend in ad.available_backends()]),
-        (["--ad-backends", "PyTorch, jax,torch"], ["torch", "jax"]),
+        (["--ad-backends", "AutoGrad, jax,autograd"], ["autograd", "jax"]),
         (['--ad-backends=[{"name": "jax", "mode": "forward"}, "fd"]'], ["Jax(mode='forward')", "finitediff"]),
     ],
 )
@@ -58,6 +58,52 @@ def test_the_fixture_gives_the_chosen_backends_and_imports_no_framework(tmp_path
     assert done.returncode == 0, done.stdout
     assert re.findall(r"test_each\[(.*)\] PASSED", done.stdout) == ids
     assert done.stdout.count("test_own_choice") == 1
+
+
+OWN_FIXTURES = """
+import pytest
+
+def test_unrelated():
+    pass
+
+class TestParams:
+    @pytest.fixture(params=["a", "b"])
+    def ad_backend(self, request):
+        return request.param
+
+    def test_params(self, ad_backend):
+        assert ad_backend in "ab"
+
+class TestPlain:
+    @pytest.fixture
+    def ad_backend(self):
+        return "mine"
+
+    def test_plain(self, ad_backend):
+        assert ad_backend == "mine"
+
+class TestExtended:
+    @pytest.fixture
+    def ad_backend(self, ad_backend):
+        return ad_backend.name
+
+    def test_extended(self, ad_backend):
+        assert ad_backend == "finitediff"
+
+class TestHook:
+    def pytest_generate_tests(self, metafunc):
+        metafunc.parametrize("ad_backend", ["c"])
+
+    def test_hook(self, ad_backend):
+        assert ad_backend == "c"
+"""
+
+
+def test_a_users_own_fixture_or_hook_decides_its_values(tmp_path):
+    done = run(tmp_path, OWN_FIXTURES, "--ad-backends=fd")
+    assert done.returncode == 0, done.stdout
+    expected = ["unrelated", "params[a]", "params[b]", "plain", "extended[finitediff]", "hook[c]"]
+    assert re.findall(r"::test_(\S*) PASSED", done.stdout) == expected
 
 
 @pytest.mark.parametrize(
