@@ -36,7 +36,7 @@ def portable(xp, x, points, places):
     k, d = mu.shape
     entries = xp.concat([xp.exp(q), lower, xp.zeros((k, 1), dtype=q.dtype)], axis=1)
     factors = xp.reshape(xp.take(entries, places, axis=1), (k, d, d))
-    whitened = (points - mu[:, None]) @ factors.mT
+    whitened = (points - mu[:, None]) @ xp.swapaxes(factors, -1, -2)
     log_det = xp.sum(q, axis=1)
     joint = (alpha + log_det)[:, None] - 0.5 * xp.sum(whitened**2, axis=2)
     prior = M * xp.sum(log_det) - 0.5 * GAMMA**2 * xp.sum(entries**2)
