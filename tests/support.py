@@ -1,5 +1,8 @@
 """What the tests of the core and of the rules share."""
 
+import importlib.util
+from pathlib import Path
+
 import autograd
 import jax
 import numpy as np
@@ -8,6 +11,8 @@ import torch
 
 import anydiff as ad
 
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+"""False only where it is left out on purpose: see `without_torch.py`."""
 EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
 BACKENDS = [*EXACT, ad.FiniteDiff()]
 IN_EACH_MODE = [type(b)(mode=mode) for b in EXACT for mode in ("forward", "reverse")]
@@ -50,6 +55,13 @@ def only_on(backend, f):
         return f(ad.namespace(first), x, *args, **kwargs)
 
     return guarded
+
+
+def import_beside_jax(name):
+    """A library that uses JAX's private names. It may lag behind the newest JAX, but must work with the pinned one."""
+    if f"jax=={jax.__version__}" in (Path(__file__).parents[1] / "constraints.txt").read_text().split():
+        return importlib.import_module(name)
+    return pytest.importorskip(name, exc_type=ImportError)
 
 
 def opaque(x):

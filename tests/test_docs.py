@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import anydiff
+from support import HAS_TORCH
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -35,8 +36,12 @@ def test_the_code_of_a_page_runs_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstring_examples_give_what_they_show(name):
-    result = doctest.testmod(importlib.import_module(name), globs={"__name__": "example"})
-    assert result.attempted and not result.failed
+    tests = doctest.DocTestFinder().find(importlib.import_module(name), globs={"__name__": "example"})
+    assert any(test.examples for test in tests)
+    for test in tests:
+        # Without torch, an example that needs it is passed over, and the others must still hold.
+        if HAS_TORCH or not any("torch" in example.source.lower() for example in test.examples):
+            assert not doctest.DocTestRunner().run(test).failed
 
 
 def test_every_public_name_is_in_the_reference():

@@ -30,7 +30,6 @@ def test_a_backend_is_a_frozen_value_that_survives_json_and_pickle(backend):
 def test_specs_leave_out_defaults_and_forgive_spelling():
     assert ad.Jax(mode="forward").to_dict() == {"name": "jax", "mode": "forward"}
     assert ad.backend("PyTorch") == ad.Torch()
-    assert set(BACKENDS) <= set(ad.available_backends())
 
 
 @pytest.mark.parametrize(

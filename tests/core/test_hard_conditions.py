@@ -61,6 +61,7 @@ def in_worker(prepared, wrapper, backend):
         return prepared(2 * X), ad.gradient(wrapper, backend, X), error
 
 
+@pytest.mark.torch
 def test_prepared_operators_wrappers_backends_and_errors_cross_processes():
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         for backend in BACKENDS:

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from flax import nnx
 
 import anydiff as ad
-from support import call, close, over
+from support import call, close, import_beside_jax, over
 
 TORCH = [ad.Torch(), ad.Torch(mode="forward"), ad.FiniteDiff("central")]
 
@@ -122,6 +121,7 @@ def test_flax_parameters_get_the_gradient_that_jax_gives(prepared):
 
 
 def test_a_flax_nnx_module_gets_its_gradient_and_keeps_its_state(prepared):
+    nnx = import_beside_jax("flax.nnx")
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(
         nnx.Linear(2, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.3, rngs=rngs)

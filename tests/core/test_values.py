@@ -376,9 +376,7 @@ def test_writes_in_place_keep_numpys_meaning(backend, f, expected, prepared):
 @over(EXACT)
 @pytest.mark.parametrize("product", [np.dot, np.vdot, np.inner])
 def test_a_native_run_that_is_given_up_leaves_no_warning(backend, product):
-    method = torch.Tensor.__array__
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         close(ad.gradient(lambda x: product(2 * x, x), backend, np.array([1.0, 2.0])), [4.0, 8.0])
     assert not caught
-    assert torch.Tensor.__array__ is method

@@ -196,6 +196,7 @@ def test_float64_survives_a_callback_on_a_worker_thread():
         assert all(y == 2 and (dx == 2).all() for y, dx in pool.map(grad, [x] * 40))
 
 
+@pytest.mark.torch
 def test_many_queued_calls_of_jax_inside_torch_inside_jax_do_not_hang():
     code = """
 import anydiff as ad, jax, jax.numpy as jnp, torch

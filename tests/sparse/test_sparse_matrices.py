@@ -80,7 +80,7 @@ def test_a_large_arrowhead_is_found_in_few_runs_and_little_memory():
 def test_rows_are_coloured_when_that_is_cheaper(backend):
     x = point(200)
     jacobian = ad.prepare(ad.jacobian, lambda x: (x.reshape(10, 20) ** 2).sum(1), ad.Sparse(backend), x)
-    assert_matches(jacobian(x), sparse.block_diag(list(2 * x.reshape(10, 1, 20))))
+    assert_matches(jacobian(x), sparse.block_diag([*map(sparse.coo_array, 2 * x.reshape(10, 1, 20))]))
     assert jacobian.colors == 1
 
 
