@@ -8,25 +8,16 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from anydiff._protocol.backend import BACKEND_CLASSES, Backend, suggest
 from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.retries import outcome
 from anydiff.errors import BackendConfigError, BackendUnavailableError
 
 BackendSpec: TypeAlias = Backend | str | Mapping[str, Any]
 
-T = TypeVar("T")
-
 _ALIASES = {"pytorch": "torch", "finitedifferences": "finitediff", "fd": "finitediff"}
-
-
-def _loaded_or_error(load: Callable[[], T]) -> T | Exception:
-    """Another package's code may fail in any way as it loads, and must take no other backend with it."""
-    try:
-        return load()
-    except Exception as error:
-        return error
 
 
 @functools.cache
@@ -40,8 +31,9 @@ def entries() -> dict[str, type[Backend] | Exception]:
             raise TypeError(f"{entry.value} is no subclass of Backend")
         return cls
 
+    # Another package may fail in any way as it loads, and must take no other backend with it.
     group = entry_points(group="anydiff.backends")
-    return {entry.name: _loaded_or_error(functools.partial(load, entry)) for entry in group}
+    return {entry.name: outcome(load, entry) for entry in group}
 
 
 def registered() -> dict[str, type[Backend]]:
@@ -148,7 +140,7 @@ def _usable_or_error(config: Backend) -> Framework | BackendUnavailableError:
         config.check_usable()
         return framework
 
-    found = _loaded_or_error(load)
+    found = outcome(load)
     if not isinstance(found, Exception):
         return found
     error = found if isinstance(found, BackendUnavailableError) else _unavailable(config, found)
@@ -201,7 +193,7 @@ def _hosts() -> dict[Framework, type[Backend]]:
     imported = [cls for cls in BACKEND_CLASSES if not cls.requires or sys.modules.get(cls.requires)]
     hosts: dict[Framework, type[Backend]] = {}
     for cls in imported:
-        if isinstance(framework := _loaded_or_error(cls.load_framework), Framework):
+        if isinstance(framework := outcome(cls.load_framework), Framework):
             hosts.setdefault(framework, cls)
     return hosts
 
