@@ -8,11 +8,11 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 from anydiff.extend import Array
 from anydiff_autograd import _functions as xp
 from anydiff_autograd import _operations as ops
+from anydiff_autograd._internals import getval
 
 cross, outer, tensordot, vecdot = xp.cross, xp.outer, xp.tensordot, xp.vecdot
 matmul, matrix_transpose = anp.matmul, xp.matrix_transpose

@@ -8,11 +8,11 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 import anydiff_autograd._boxes  # noqa: F401  (It gives boxes the attributes that the standard asks for.)
 from anydiff.extend import Escapes, errors
 from anydiff_autograd import _fft, _functions, _linalg
+from anydiff_autograd._internals import getval
 from anydiff_autograd._operations import holds_box
 
 _ALIASES = {

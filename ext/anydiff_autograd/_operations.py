@@ -12,11 +12,10 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import VJPNode, backward_pass
-from autograd.extend import defjvp, defjvp_argnums, defvjp, defvjp_argnums, primitive
-from autograd.tracer import Box, getval, isbox, new_box
+from autograd.extend import Box, VJPNode, defjvp, defjvp_argnums, defvjp, defvjp_argnums, primitive
 
 from anydiff.extend import Array
+from anydiff_autograd._internals import backward_pass, getval, isbox, new_box
 
 Map = Callable[[Array], Array]
 

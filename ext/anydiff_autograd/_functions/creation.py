@@ -6,11 +6,10 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.numpy.numpy_boxes import ArrayBox
-from autograd.tracer import getval, isbox
 
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
+from anydiff_autograd._internals import ArrayBox, getval, isbox
 
 _NUMBERS = frozenset({int, float, complex})
 _READY = _NUMBERS | {np.ndarray, ArrayBox}

@@ -6,11 +6,11 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
 from anydiff_autograd._functions.creation import asarray
+from anydiff_autograd._internals import getval
 
 
 def _nonzero(x: Array) -> Array:

@@ -7,13 +7,13 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
 from anydiff_autograd._functions.axes import Axes, along, axes_of, count_along
 from anydiff_autograd._functions.creation import asarray, operands_of
 from anydiff_autograd._functions.shapes import broadcast_to, concat, diagonal, ravel, squeeze
+from anydiff_autograd._internals import getval
 
 
 def sum(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:

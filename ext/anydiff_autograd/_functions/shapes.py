@@ -7,13 +7,13 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
 from anydiff_autograd._functions.axes import Axes, along
 from anydiff_autograd._functions.creation import asarray, operands_of
+from anydiff_autograd._internals import getval
 
 
 def _reshaping(function: Callable[..., Array]) -> Callable[..., Array]:

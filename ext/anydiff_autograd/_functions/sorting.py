@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from autograd.tracer import getval
 
 from anydiff.extend import Array
 from anydiff_autograd._functions.creation import asarray
 from anydiff_autograd._functions.shapes import ravel, take_along_axis
+from anydiff_autograd._internals import getval
 
 
 def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
