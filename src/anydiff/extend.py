@@ -1,6 +1,7 @@
 """All that a backend's package may import from anydiff, besides the public names."""
 
 from anydiff import errors
+from anydiff._namespace.complete import PRIMITIVES, complete_namespace
 from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
 from anydiff._protocol.backend import Backend, Coordinates, Linearization, Mode
 from anydiff._protocol.execution import Invoke, Runner
@@ -12,6 +13,7 @@ from anydiff._values.frames import warn
 from anydiff._wrappers.rule import received
 
 __all__ = [
+    "PRIMITIVES",
     "Array",
     "Arrays",
     "Backend",
@@ -26,6 +28,7 @@ __all__ = [
     "Rule",
     "Runner",
     "Spec",
+    "complete_namespace",
     "errors",
     "received",
     "warn",
