@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import refusals
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import Framework
@@ -42,7 +43,7 @@ class Trace:
         """Whether data may hold NaN, for missing values, so that any step can spoil a discarded entry's slope."""
         self.framework: Framework = framework_of(like)
         self.like = like
-        self.xp = self.framework.namespace(like)
+        self.xp = complete_namespace(self.framework.namespace(like))
         self.device = self.framework.device(like)
         self.closed = False
         self.shadows: dict[int, Shadow] = {}

@@ -103,7 +103,7 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
         if type(k) is Proxy:
             is_inside = is_inside & np.all((k >= -a.shape[axis]) & (k < a.shape[axis]))
         axis += a.ndim - sum(widths) if k is ... else width
-    value = result(trace, lift(trace, a)[substitute(key, lambda k: k.native)])
+    value = result(trace, trace.xp.getitem(lift(trace, a), substitute(key, lambda k: k.native)))
     return value * np.where(is_inside, 1, np.nan).astype(a.dtype) if a.dtype.kind in "fc" else value
 
 
@@ -173,9 +173,10 @@ def scatter_add(size: int, positions: Any, values: Any) -> Any:
         total = np.zeros((size, *values.shape[1:]), values.dtype)
         np.add.at(total, positions, values)
         return total
-    return result(
-        trace, trace.framework.special().scatter_add(size, lift(trace, positions), lift(trace, values))
-    )
+    if (own := getattr(trace.framework.special(), "scatter_add", None)) is not None:
+        return result(trace, own(size, lift(trace, positions), lift(trace, values)))
+    positions = positions.native if type(positions) is Proxy else positions
+    return result(trace, trace.xp.scatter_add(size, positions, lift(trace, values)))
 
 
 @rule("take")

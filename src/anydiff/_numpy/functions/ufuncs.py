@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy import table, ties
+from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
@@ -33,13 +34,13 @@ def squared_modulus(a: Any) -> Any:
 
 def magnitude(a: Any) -> Any:
     """The absolute value of a framework's array, with the slope 0 at 0 whatever the framework's own is."""
-    xp = namespace_of(a)
+    xp = complete_namespace(namespace_of(a))
     return xp.where(a == 0, 0, xp.abs(a))
 
 
 def root(square: Any) -> Any:
     """The square root of a framework's array, with the slope 0 at 0, as befits a norm."""
-    xp, is_zero = namespace_of(square), square == 0
+    xp, is_zero = complete_namespace(namespace_of(square)), square == 0
     return xp.where(is_zero, xp.zeros_like(square), xp.sqrt(xp.where(is_zero, xp.ones_like(square), square)))
 
 
