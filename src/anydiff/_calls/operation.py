@@ -57,6 +57,8 @@ class Operation:
     """Whether to keep from warning that it cannot be compiled."""
     checks: bool = True
     """False if it is a part of another operation, which checks the result of the whole."""
+    differences: bool = True
+    """Whether `Auto` may take finite differences. If not, it raises `NeedsDifferences` in their place."""
 
     def __post_init__(self) -> None:
         self._plans: dict[Hashable, tuple[Plan, Arguments]] = {}

@@ -61,6 +61,10 @@ class Auto(Composite):
         return trial.report.backend
 
 
+class NeedsDifferences(Exception):
+    """Tells a caller that takes its own differences to do so. Its argument is the warning for the user."""
+
+
 def _candidates(values: Any) -> list[Backend]:
     """The exact backends: that of the arrays first, then those already imported, which cost nothing to try."""
     framework = framework_of(leading([leaf for leaf in tree.parts(values)[0] if owner(leaf)]))
@@ -115,20 +119,25 @@ class _Choice(Operation):
         return failure
 
     def _last_resort(self, inputs: Inputs, failures: dict[Backend, BaseException]) -> Any:
-        operation = self.like(backend=backend("finitediff"))
-        result = _run_afresh(operation, inputs)
-        self._chosen = operation
         reasons = "".join(f"\n  {b}: {blame.summary(error)}" for b, error in failures.items())
         message = (
             f"Auto() takes finite differences for `{name_of(self.f)}`, as no exact backend "
             f"{'can run it:' if failures else 'is installed.'}{reasons}\nPass FiniteDiff() to accept that."
         )
+        if not self.differences:
+            raise NeedsDifferences(UserWarning(message))
+        operation = self.like(backend=backend("finitediff"))
+        result = _run_afresh(operation, inputs)
+        self._chosen = operation
         frames.warn(UserWarning(message))
         _note(f"{operation.backend}, chosen as the last resort")
         return result
 
     def distrust(self, result: Any, warning: AccuracyWarning, inputs: Inputs) -> Any:
         """Take finite differences instead, if they converge."""
+        switched = AccuracyWarning(f"Auto() takes finite differences for `{name_of(self.f)}`. {warning}")
+        if not self.differences:
+            raise NeedsDifferences(switched)
         operation, better = self.like(backend=backend("finitediff")), None
         if sum(spec.size for spec in read_input(inputs.x)[0].specs) <= _MOST_DIFFERENCES:
             with warnings.catch_warnings(action="error", category=AccuracyWarning):
@@ -137,8 +146,7 @@ class _Choice(Operation):
             return super().distrust(result, warning, inputs)
         self._chosen = operation
         _note(f"{operation.backend}, chosen because plain runs contradict the exact derivative")
-        warning = AccuracyWarning(f"Auto() takes finite differences for `{name_of(self.f)}`. {warning}")
-        return super().distrust(better, warning, inputs)
+        return super().distrust(better, switched, inputs)
 
 
 def _run_afresh(operation: Operation, inputs: Inputs) -> Any:
