@@ -12,9 +12,14 @@ from scipy import optimize
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff.scipy import _forms as forms
+from anydiff.scipy._bounds import from_sides
 from anydiff.scipy._forms import Function
-from anydiff.scipy._problem import AUTO, Problem, as_tuple
-from anydiff.scipy._space import Space, shaped
+from anydiff.scipy._problem import AUTO, JACOBIAN, Problem, as_tuple
+from anydiff.scipy._space import Space, shaped, vector
+from anydiff.scipy._start import first_call, flattened, space_of_guess
+
+_STEP = np.finfo(float).eps ** 0.5
+"""That of SciPy's forward differences."""
 
 
 def least_squares(
@@ -50,34 +55,70 @@ def least_squares(
     >>> ad.scipy.least_squares(lambda x: x**2 - 4, [1.0], backend=ad.Autograd()).x.round(6)
     array([2.])
     """
-    problem = Problem(fun, backend, Space.of_guess(x0), args, kwargs)
+    args = () if args is None else tuple(args)
+    space = space_of_guess(x0, fun, args, kwargs)
+    problem, x0 = Problem(fun, backend, space, kwargs), space.example.copy()
+    if jac is None:
+        (start,) = first_call(lambda f: optimize.least_squares(f, x0, bounds=bounds, method=method), fun)
+        _set_bounds_and_pattern(problem, bounds, jac_sparsity)
+        dense = method == "lm" or tr_solver == "exact"
+        jac = _jacobian(problem, start, args, diff_step, dense=dense) or "2-point"
+        jac_sparsity = None if callable(jac) else jac_sparsity
+    elif callable(jac):
+        jac = space.on_vectors(functools.partial(jac, **kwargs) if kwargs else jac)
     # Older versions of SciPy lack these, or have other defaults.
     options = {"x_scale": x_scale, "tr_options": tr_options, "callback": callback, "workers": workers}
     options = {name: value for name, value in options.items() if value is not None}
-    if jac is None:
-        _set_bounds_and_pattern(problem, bounds, jac_sparsity)
-        jac = functools.partial(problem.jacobian, dense=method == "lm" or tr_solver == "exact")
-    elif callable(jac):
-        jac = problem.space.on_vectors(jac, args, kwargs)
-    else:
-        options["jac_sparsity"] = jac_sparsity
-    settings = (bounds, method, ftol, xtol, gtol)
     options |= {"loss": loss, "f_scale": f_scale, "diff_step": diff_step, "tr_solver": tr_solver}
-    start = problem.space.example.copy()
-    result = optimize.least_squares(
-        problem.value, start, jac, *settings, max_nfev=max_nfev, verbose=verbose, **options
-    )
-    result.x = problem.space.point(result.x)
+    options |= {"jac_sparsity": jac_sparsity, "max_nfev": max_nfev, "verbose": verbose, "args": args}
+    result = optimize.least_squares(problem.value, x0, jac, bounds, method, ftol, xtol, gtol, **options)
+    result.x = space.point(result.x)
     return result
 
 
 def _set_bounds_and_pattern(problem: Problem, bounds: Any, pattern: Any) -> None:
+    problem.box = from_sides(bounds, problem.space.example.size)
     if pattern is not None:
         problem.make_sparse(pattern)
-    if isinstance(bounds, optimize.Bounds):
-        problem.stay_within(bounds.lb, bounds.ub)
-    elif len(bounds) == 2:
-        problem.stay_within(*bounds)
+
+
+def _jacobian(
+    problem: Problem,
+    start: Array,
+    args: tuple[Any, ...],
+    step: Any,
+    *,
+    dense: bool = True,
+    secants: bool = True,
+) -> Function | None:
+    """What SciPy gets for `jac`, or `None` if it is to take its own differences."""
+    leaves_to_scipy = problem.leaves_to_scipy(JACOBIAN, start, *args, step=step)
+    problem.notice.give()
+    secants = secants and problem.is_default and not problem.is_sparse
+
+    def jacobian(x: Array, *args: Any) -> Any:
+        matrix = problem.dense_jacobian(x, *args) if dense else problem.jacobian(x, *args)
+        return _with_secants(matrix, problem, x, args) if secants and np.array_equal(x, start) else matrix
+
+    return None if leaves_to_scipy else jacobian
+
+
+def _with_secants(matrix: Array, problem: Problem, x: Array, args: tuple[Any, ...]) -> Array:
+    """`matrix` with forward differences in its columns of zeros.
+
+    They let SciPy leave a guess such as 0 for `x**2 - 2`, at which the exact slope would hold it.
+    """
+    columns = np.flatnonzero(~matrix.any(axis=0))
+    if not columns.size:
+        return matrix
+    matrix, y = matrix.copy(), vector(problem.value(x.astype(float), *args))
+    for column in columns:
+        moved = x.astype(float)
+        moved[column] += _STEP * max(abs(moved[column]), 1)
+        moved = problem.box.clip(moved) if problem.box else moved
+        if step := moved[column] - x[column]:
+            matrix[:, column] = (vector(problem.value(moved, *args)) - y) / step
+    return matrix
 
 
 def root(
@@ -98,25 +139,23 @@ def root(
     >>> ad.scipy.root(lambda x: x**3 - 8, [1.0], backend=ad.Autograd()).x.round(6)
     array([2.])
     """
-    takes_jacobian = method.lower() in ("hybr", "lm")
     if jac:
         return optimize.root(fun, x0, args, method, jac, tol, callback, options)
-    if not takes_jacobian:
+    args, settings = as_tuple(args), options or {}
+    if method.lower() not in ("hybr", "lm"):
         # These also take complex and many-dimensional unknowns, and hand them on as they are.
-        problem = Problem(fun, backend, None, as_tuple(args))
+        values = Problem(fun, backend, None).evaluate
         return optimize.root(
-            lambda x: shaped(problem.evaluate(x)), x0, (), method, None, tol, callback, options
+            lambda *given: shaped(values(*given)), x0, args, method, jac, tol, callback, options
         )
-    # MINPACK flattens an array of any shape before the function sees it.
-    space = Space.of_guess(x0.ravel() if isinstance(x0, np.ndarray) else x0)
-    problem = Problem(fun, backend, space, as_tuple(args))
-    transposes = (options or {}).get("col_deriv")
-
-    def jacobian(x: Array) -> Array:
-        matrix = problem.jacobian(x, dense=True)
-        return matrix.T if transposes else matrix
-
-    result = optimize.root(problem.value, space.example.copy(), (), method, jacobian, tol, callback, options)
+    space = space_of_guess(flattened(x0), fun, args)
+    problem = Problem(fun, backend, space)
+    step = settings.get("eps") or None  # Zero is the default of `lm`.
+    # `hybr` has its own way past a column of zeros.
+    jac = _jacobian(problem, space.example, args, step, secants=method.lower() == "lm")
+    if jac and settings.get("col_deriv"):
+        options = {**settings, "col_deriv": False}
+    result = optimize.root(problem.value, space.example.copy(), args, method, jac, tol, callback, options)
     result.x = space.point(result.x)
     return result
 
@@ -145,34 +184,31 @@ def curve_fit(
     >>> ad.scipy.curve_fit(line, [0, 1, 2], [1.0, 3.1, 5.0], backend=ad.Autograd())[0].round(3)
     array([2.   , 1.033])
     """
-    pattern = kwargs.pop("jac_sparsity", None) if jac is None else None
-
-    # Only SciPy knows how many parameters there are, and which of the data it leaves out.
-    @functools.cache
-    def problem(count: int) -> Problem:
-        result = Problem(forms.around(forms.parameters_first, f), backend, Space.of(np.zeros(count)))
-        _set_bounds_and_pattern(result, bounds, pattern)
-        return result
+    shared = {"xdata": xdata, "ydata": ydata, "p0": p0, "bounds": bounds, "method": method}
+    fit = functools.partial(optimize.curve_fit, check_finite=check_finite, nan_policy=nan_policy, **shared)
+    used_xdata, *start = first_call(fit, f)
+    problem = Problem(forms.around(forms.parameters_first, f), backend, Space.of(np.zeros(len(start))))
 
     @functools.wraps(f)
     def model(xdata: Any, *parameters: float) -> Array:
-        return shaped(problem(len(parameters)).evaluate(np.array(parameters), xdata))
-
-    def jacobian(xdata: Any, *parameters: float) -> Array:
-        matrix = problem(len(parameters)).jacobian(np.array(parameters), xdata, dense=True)
-        if len(matrix) > 1:
-            return matrix
-        # A constant model returns one number for all the data.
-        return np.repeat(matrix, _data_size(xdata, ydata, nan_policy), axis=0)
+        return shaped(problem.evaluate(np.array(parameters), xdata))
 
     if jac is None:
-        kwargs.pop("col_deriv", None)
-    settings = (p0, sigma, absolute_sigma, check_finite, bounds, method, jacobian if jac is None else jac)
-    result = optimize.curve_fit(
-        model, xdata, ydata, *settings, full_output=full_output, nan_policy=nan_policy, **kwargs
-    )
-    return tuple(result)
+        _set_bounds_and_pattern(problem, bounds, kwargs.get("jac_sparsity"))
+        step = kwargs.get("diff_step", kwargs.get("epsfcn"))
+        if jacobian := _jacobian(problem, np.array(start), (used_xdata,), step):
+            rows = (
+                np.shape(used_xdata)[-1] if nan_policy == "omit" and np.ndim(used_xdata) else np.size(ydata)
+            )
+            jac = functools.partial(_for_curve_fit, jacobian, rows)
+            kwargs = {key: value for key, value in kwargs.items() if key not in ("col_deriv", "jac_sparsity")}
+            if sigma is not None and np.size(sigma) == 1:  # Beside a `jac`, SciPy wants one for each datum.
+                sigma = np.full(np.size(ydata), np.asarray(sigma).item())
+    kwargs |= {"sigma": sigma, "absolute_sigma": absolute_sigma, "full_output": full_output}
+    return tuple(fit(model, jac=jac, **kwargs))
 
 
-def _data_size(xdata: Any, ydata: Array, nan_policy: str | None) -> int:
-    return int(np.shape(xdata)[-1] if nan_policy == "omit" else np.size(ydata))
+def _for_curve_fit(jacobian: Function, rows: int, xdata: Any, *parameters: float) -> Array:
+    matrix = jacobian(np.array(parameters), xdata)
+    # A constant model returns one number for all the data.
+    return matrix if len(matrix) > 1 else np.repeat(matrix, rows, axis=0)

@@ -24,6 +24,25 @@ def value_alone(f: Function, x: Any, *args: Any) -> Any:
     return f(x, *args)[0]
 
 
+def gradient_alone(f: Function, x: Any, *args: Any) -> Any:
+    return f(x, *args)[1]
+
+
+def in_floats(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """SciPy reads integers in an output as floats, so they too need their rows in a Jacobian."""
+    return _floats(f(*args, **kwargs))
+
+
+def _floats(y: Any) -> Any:
+    if isinstance(y, (list, tuple, range)):
+        return [_floats(part) for part in y]
+    if type(y) is dict:
+        return {key: _floats(part) for key, part in y.items()}
+    if isinstance(y, int) or getattr(getattr(y, "dtype", None), "kind", "f") in "biu":
+        return y * 1.0
+    return y
+
+
 def state_first(f: Function, y: Any, t: Any, *args: Any) -> Any:
     return f(t, y, *args)
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from anydiff._calls import operators
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff._values.layout import read_output
 from anydiff.errors import UnsupportedOutputError
 from anydiff.scipy._forms import Function
-from anydiff.scipy._problem import Problem
+from anydiff.scipy._problem import PULLBACK, PUSHFORWARD, Problem
 from anydiff.scipy._space import Space, vector
 
 
@@ -28,8 +27,8 @@ def jacobian_operator(
     array([2.])
     """
     inputs = Space.of(x)
-    problem, at = Problem(f, backend, inputs, args, kwargs), inputs.example
-    y, _ = problem.apply(operators.value_and_pushforward, at, inputs.tangent(np.zeros(at.size)))
+    problem, at = Problem(f, backend, inputs, kwargs, differences="finitediff"), inputs.example
+    y, _ = problem.apply(PUSHFORWARD, at, inputs.tangent(np.zeros(at.size)), *args)
     layout, ys = read_output(y)
     if any(spec.is_complex for spec in layout.specs):
         raise UnsupportedOutputError(
@@ -40,10 +39,10 @@ def jacobian_operator(
     outputs = Space(layout, ys)
 
     def push(dx: Array) -> Array:
-        return vector(problem.apply(operators.value_and_pushforward, at, inputs.tangent(dx))[1])
+        return problem.pushforward(at, dx, *args)
 
     def pull(dy: Array) -> Array:
-        return vector(problem.apply(operators.pullback, at, outputs.tangent(dy)))
+        return vector(problem.apply(PULLBACK, at, outputs.tangent(dy), *args))
 
     return LinearOperator((outputs.example.size, at.size), _linear(push), _linear(pull), dtype=float)
 
@@ -58,9 +57,9 @@ def hessian_operator(
     array([0., 1.])
     """
     space = Space.of(x)
-    problem, at = Problem(f, backend, space, args, kwargs), space.example
-    problem.hvp(at, np.zeros(at.size))
-    product = _linear(lambda v: problem.hvp(at, v))
+    problem, at = Problem(f, backend, space, kwargs, differences="finitediff"), space.example
+    problem.hvp(at, np.zeros(at.size), *args)
+    product = _linear(lambda v: problem.hvp(at, v, *args))
     return LinearOperator((at.size, at.size), product, product, dtype=float)
 
 

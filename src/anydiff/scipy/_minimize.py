@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from anydiff._calls import operators
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
-from anydiff.scipy import _forms as forms
-from anydiff.scipy._constraints import complete, mix_sparse_and_dense
+from anydiff.scipy._bounds import Box, from_pairs
+from anydiff.scipy._constraints import SINGLE, complete, mix_sparse_and_dense
 from anydiff.scipy._forms import Function
+from anydiff.scipy._objective import Objective
 from anydiff.scipy._problem import AUTO, Problem, as_tuple
-from anydiff.scipy._space import Space, vector
+from anydiff.scipy._space import Space
+from anydiff.scipy._start import space_of_guess
 
-_FLOAT = np.dtype(float)
-_ALWAYS_BOTH = ("cg", "bfgs", "l-bfgs-b", "tnc", "newton-cg")
-"""Their line searches want the gradient with every value."""
 _STAY_IN_BOUNDS = ("l-bfgs-b", "tnc", "slsqp")
-_DENSE_HESSIAN = ("dogleg", "trust-exact")
-_SPARSE_HESSIAN = ("newton-cg", "trust-constr")
-_HESSIAN = (*_DENSE_HESSIAN, *_SPARSE_HESSIAN, "trust-ncg", "trust-krylov", "custom")
-_GRADIENT = (*_ALWAYS_BOTH, "slsqp", *_HESSIAN)
 
 
 def minimize(
@@ -54,132 +49,53 @@ def minimize(
     >>> {name: round(float(value), 6) for name, value in found.x.items()}
     {'a': 1.0, 'b': -2.0}
     """
-    space, args = Space.of_guess(x0), as_tuple(args)
+    args, settings = as_tuple(args), options or {}
+    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds  # We read them before SciPy does.
+    listed = (
+        [constraints] if isinstance(constraints, SINGLE) else [*(() if constraints is None else constraints)]
+    )
     if method is None:
-        method = "SLSQP" if constraints else "BFGS" if bounds is None else "L-BFGS-B"
+        method = "SLSQP" if listed else "BFGS" if bounds is None else "L-BFGS-B"
     name = "custom" if callable(method) else method.lower()
-    problem = Problem(forms.around(forms.value_alone, fun) if jac is True else fun, backend, space, args)
-    constraints = complete(constraints, name, problem.backend, space)
-    start = space.example
-    if name in _STAY_IN_BOUNDS and (box := _box(bounds, start.size)):
-        problem.stay_within(*box)
-        start = np.clip(start, *box)
-    functions = _first_order(problem, name, fun, jac, start)
-    if hess is None and hessp is None and name in _HESSIAN:
-        functions |= _second_order(problem, name, start)
-    else:
-        functions["hess"] = space.on_vectors(hess, args) if _is_function(hess) else hess
-        functions["hessp"] = hessp and (lambda x, p: vector(hessp(space.point(x), space.tangent(p), *args)))
-    if name == "trust-constr" and mix_sparse_and_dense(constraints, start):
-        options = {"sparse_jacobian": True, **(options or {})}
+
+    space = space_of_guess(x0, fun, args)
+    problem = Problem(fun, backend, space)
+    problem.box = _never_left(bounds, name, space.example.size)
+    start = problem.box.clip(space.example) if problem.box else space.example
+    step = settings.get("eps", settings.get("finite_diff_rel_step"))
+    objective = Objective(problem, name, jac, hess, hessp)
+    objective.complete(start, args, step)
+    if listed:
+        listed = [complete(given, name, problem, start, step) for given in listed]
+        # SciPy hands a method of the user's own the constraints in the form in which they came.
+        constraints = listed[0] if name == "custom" and isinstance(constraints, SINGLE) else listed
+    if name == "trust-constr" and "sparse_jacobian" not in settings and mix_sparse_and_dense(listed, start):
+        options = {**settings, "sparse_jacobian": True}
+    problem.notice.give()
+
+    # SciPy keeps a vector of float32 as it is, which would spoil our derivatives.
+    keeps_guess = space.is_flat and objective.functions["jac"] is jac
     result = optimize.minimize(
-        x0=start.copy(),
+        x0=x0 if keeps_guess else space.example.copy(),
+        args=args,
         method=method,
         bounds=bounds,
         constraints=constraints,
         tol=tol,
         callback=callback if space.is_flat or callback is None else _with_trees(callback, space),
         options=options,
-        **functions,
+        **{name: given for name, given in objective.functions.items() if given is not None},
     )
     return result if space.is_flat else _as_trees(result, space)
 
 
-def _is_function(hess: Any) -> bool:
-    return callable(hess) and not isinstance(hess, optimize.HessianUpdateStrategy)
-
-
-def _box(bounds: Any, size: int) -> tuple[Array, Array] | None:
-    """`None` if there are no bounds, or SciPy will refuse them."""
-    try:
-        if isinstance(bounds, optimize.Bounds):
-            lower, upper = bounds.lb, bounds.ub
-        else:
-            lower = [-np.inf if low is None else low for low, _ in bounds]
-            upper = [np.inf if high is None else high for _, high in bounds]
-        lower, upper = (np.broadcast_to(np.ravel(side).astype(float), size) for side in (lower, upper))
-    except (TypeError, ValueError):
-        return None
-    return (lower, upper) if (lower <= upper).all() else None
-
-
-class _Together:
-    """The value and the gradient from one run, for a solver that asks for them one after the other."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._is_flat = problem, problem.space.is_flat
-        self._both: Function = self._unsettled
-        self._key: bytes | None = None
-        self._y, self._dx = np.nan, np.zeros(0)
-
-    def _unsettled(self, x: Array) -> Any:
-        result = self._problem.apply(operators.value_and_gradient, x)
-        self._both = self._problem.direct(operators.value_and_gradient) or self._both
-        return result
-
-    def value(self, x: Array) -> float:
-        if (key := x.tobytes()) != self._key:
-            y, dx = self._both(x if x.dtype is _FLOAT else np.asarray(x, float))
-            self._y = float(y) if isinstance(y, float) else vector(y).item()
-            self._key, self._dx = key, dx if self._is_flat else vector(dx)
-        return self._y
-
-    def gradient(self, x: Array) -> Array:
-        if x.tobytes() != self._key:
-            self.value(x)
-        return self._dx.copy()
-
-
-def _first_order(problem: Problem, name: str, fun: Function, jac: Any, start: Array) -> dict[str, Any]:
-    space, args = problem.space, problem.args
-
-    def value(x: Array) -> Any:
-        y = problem.value(x)
-        return y.item() if y.size == 1 else y
-
-    def pair(x: Array) -> tuple[Array, Array]:
-        y, dx = fun(space.point(x), *args)
-        return vector(y), vector(dx)
-
-    if jac is True:
-        return {"fun": pair, "jac": True}
-    if callable(jac):
-        return {"fun": value, "jac": lambda x: vector(jac(space.point(x), *args))}
-    if jac or name not in _GRADIENT:
-        return {"fun": value, "jac": jac}
-    together = _Together(problem)
-    together.value(start)
-    # Differences make a gradient cost many values, so a point that may be rejected gets the value alone.
-    shares = name in _ALWAYS_BOTH or problem.backend.first_order().exact
-    return {"fun": together.value if shares else value, "jac": together.gradient}
-
-
-def _second_order(problem: Problem, name: str, start: Array) -> dict[str, Any]:
-    if name == "custom":
-        return {"hess": problem.hessian, "hessp": problem.hvp}
-    if problem.is_sparse and name in _SPARSE_HESSIAN:
-        return {"hess": problem.hessian}
-    if problem.is_sparse and name not in _DENSE_HESSIAN:
-        return {"hessp": _products_with_last(problem)}
-    if not problem.has_run:
-        problem.apply(operators.value_and_gradient, start)
-    # By differences, a few products cost as much as the whole matrix, and are not quite linear.
-    if name in _DENSE_HESSIAN or not problem.backend.second_order()[1].exact:
-        return {"hess": lambda x: problem.hessian(x, dense=True)}
-    return {"hessp": problem.hvp}
-
-
-def _products_with_last(problem: Problem) -> Function:
-    """`hessp` from one sparse Hessian for each point, for the methods that cannot take the matrix itself."""
-    last: dict[bytes, Any] = {}
-
-    def hessp(x: Array, p: Array) -> Array:
-        if (key := x.tobytes()) not in last:
-            last.clear()
-            last[key] = problem.hessian(x)
-        return last[key] @ p
-
-    return hessp
+def _never_left(bounds: Any, method: str, size: int) -> Box | None:
+    """Those of the bounds that `method` never evaluates a function outside of."""
+    box = from_pairs(bounds, size)
+    if box is None or method in _STAY_IN_BOUNDS:
+        return box
+    kept = getattr(bounds, "keep_feasible", False)
+    return box.only(kept) if method == "trust-constr" and np.any(kept) else None
 
 
 def _as_trees(result: Any, space: Space) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from anydiff._kernels.first_order import check_real_input
 from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.framework import NUMPY
+from anydiff._running.evaluated import refuse_live
 from anydiff._values import tree
 from anydiff._values.arrays import cast, convert, framework_of, owner, spec_of, to_numpy
 from anydiff._values.layout import Layout, read_input
@@ -32,6 +32,8 @@ class Space:
             and layout.specs[0] == ((self.example.size,), "float64")
         )
         """Whether its members are the solvers' own vectors."""
+        self.holds_numpy = all(framework is NUMPY for framework, _ in self._placements)
+        self.is_double = all(spec.dtype == "float64" for spec in layout.specs[: layout.active])
 
     @classmethod
     def of(cls, x: Any) -> Space:
@@ -39,55 +41,56 @@ class Space:
         check_real_input(layout)
         return cls(layout, arrays)
 
-    @classmethod
-    def of_guess(cls, x0: Any) -> Space:
-        """As in SciPy, a number or a flat sequence of them, of any dtype, is a vector of float64."""
-        plain = list(x0) if isinstance(x0, range) or type(x0) is tuple else x0
-        if tree.flatten(plain, is_scalar_list)[1] is None:
-            a = as_array(plain)
-            if a is not None and owner(a) is NUMPY and a.ndim < 2 and a.dtype.kind != "c":
-                x0 = np.atleast_1d(a).astype(float)
-        return cls.of(x0)
-
     def point(self, x: Array) -> Any:
-        if self.is_flat:
-            return np.asarray(x, float)
-        return self._layout.fill([*self._pieces(x), *self._others])
+        return x if self.is_flat else self._layout.fill([*self._pieces(x), *self._others])
 
     def tangent(self, dx: Array) -> Any:
         return np.asarray(dx, float) if self.is_flat else self._layout.tangent(self._pieces(dx))
 
-    def on_vectors(
-        self, f: Function, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Function:
-        """`f(x, *extra, *args, **kwargs)`, for a solver that passes `x` as a vector, and then `extra`."""
-        keywords = kwargs or {}
-        return lambda x, *extra: f(self.point(x), *extra, *args, **keywords)
+    def on_vectors(self, f: Function) -> Function:
+        """`f(x, *args)`, for a solver that passes `x` as a vector."""
+        return f if self.is_flat else lambda x, *args: f(self.point(x), *args)
 
     def _pieces(self, x: Array) -> list[Array]:
-        x, ends = np.asarray(x, float), itertools.accumulate(self.sizes)
-        return [
-            cast(
-                convert(x[end - spec.size : end].reshape(spec.shape), framework, device, copy=True),
-                spec.dtype,
-            )
-            for spec, end, (framework, device) in zip(
-                self._layout.specs, ends, self._placements, strict=False
-            )
-        ]
+        # SciPy's scheme "cs" carries its step in an imaginary part.
+        is_complex, pieces = np.iscomplexobj(x), []
+        x, ends = np.asarray(x, complex if is_complex else float), itertools.accumulate(self.sizes)
+        for spec, end, (framework, device) in zip(self._layout.specs, ends, self._placements, strict=False):
+            piece = convert(x[end - spec.size : end].reshape(spec.shape), framework, device, copy=True)
+            complex_dtype = "complex128" if spec.dtype == "float64" else "complex64"
+            pieces.append(cast(piece, complex_dtype if is_complex else spec.dtype))
+        return pieces
 
 
 def _leaves(value: Any) -> list[Array]:
     """The arrays of a tree, as NumPy's and in double precision."""
-    found = [as_array(leaf) for leaf in tree.flatten(value, is_scalar_list)[0] if leaf is not None]
+    leaves = [leaf for leaf in tree.flatten(value, is_scalar_list)[0] if leaf is not None]
+    found = [np.asarray(leaf) if (a := as_array(leaf)) is None else a for leaf in leaves]
     wide = [cast(a, "complex128" if spec_of(a).is_complex else "float64") for a in found]
     return [to_numpy(a) if owner(a) is NUMPY else np.array(to_numpy(a)) for a in wide]
 
 
-def shaped(y: Any) -> Array:
-    """What `np.asarray` makes of an output."""
+def shaped(y: Any) -> Any:
+    """An output as SciPy can read it: as it is, unless it holds a framework's arrays."""
+    if isinstance(y, (np.ndarray, float)):
+        return y
+    foreign = [leaf for leaf in tree.parts(y)[0] if framework_of(leaf) is not NUMPY]
+    if not foreign:
+        return y
+    refuse_live(foreign)
     parts = _leaves(y)
-    return parts[0] if len(parts) == 1 else np.array(parts)
+    return parts[0][()] if len(parts) == 1 else np.array(parts)
+
+
+def flat(y: Any) -> Any:
+    """Likewise, but with the entries of a matrix or a tree end to end."""
+    if isinstance(y, (list, tuple)) and all(map(np.isscalar, y)):
+        return y
+    if not isinstance(y, (np.ndarray, float)) and tree.split(y) is not None:
+        refuse_live(tree.parts(y)[0])
+        return vector(y)
+    y = shaped(y)
+    return np.ravel(y) if getattr(y, "ndim", 0) > 1 else y
 
 
 def vector(value: Any) -> Array:
