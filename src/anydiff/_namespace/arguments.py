@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from anydiff._protocol.framework import Array, dtype_name
+from anydiff._protocol.arrays import Array, dtype_name
 
 XP: TypeAlias = Any
 """A complete namespace."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._namespace.arguments import NUMBERS, XP, constant, inexact_pair, ints, promoted, resized, unless
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 def _made(xp: XP, values: Any, dtype: Any, device: Any) -> Array:

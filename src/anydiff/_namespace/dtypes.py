@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._namespace.arguments import NUMBERS, REAL, XP, kind, promoted
-from anydiff._protocol.framework import dtype_name
+from anydiff._protocol.arrays import dtype_name
 
 
 def _in_numpy(array_or_dtype: Any) -> np.dtype[Any]:

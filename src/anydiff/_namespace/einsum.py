@@ -8,7 +8,7 @@ import string
 from typing import Any, NamedTuple
 
 from anydiff._namespace.arguments import XP, promoted
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 Label = str | int
 """A letter, or a negative number for an axis of an ellipsis."""

@@ -24,7 +24,7 @@ from anydiff._namespace.arguments import (
     signs,
     unless,
 )
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1)]
 

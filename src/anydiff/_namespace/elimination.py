@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from anydiff._namespace.arguments import XP, as_dtype, conjugate, constant, signs, squared_modulus, unless
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 def adjoint(xp: XP, a: Array) -> Array:

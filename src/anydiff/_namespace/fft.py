@@ -17,7 +17,7 @@ from anydiff._namespace.arguments import (
     inexact,
     resized,
 )
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 _OPPOSITE = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from anydiff._namespace.arguments import XP, along, as_dtype, constant, unless
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 def _is_basic(part: Any) -> bool:

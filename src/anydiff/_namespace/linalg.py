@@ -19,7 +19,7 @@ from anydiff._namespace.arguments import (
     unless,
 )
 from anydiff._namespace.elimination import adjoint
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 class _QR(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._namespace.arguments import XP, along, axes_of, conjugate, promoted
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 def tensordot(xp: XP, a: Any, b: Any, /, axes: Any = 2) -> Array:

@@ -23,7 +23,7 @@ from anydiff._namespace.arguments import (
     squared_modulus,
     unless,
 )
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 Pairwise = Callable[[Array, Array], Array]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anydiff._namespace.arguments import XP, Axes, along, axes_of, blank, constant, ints, one_axis, promoted
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 def shape(xp: XP, x: Any, /) -> tuple[int, ...]:

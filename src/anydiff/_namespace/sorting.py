@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._namespace.arguments import XP, blank, constant, one_axis, promoted, resized, unless
-from anydiff._protocol.framework import Array
+from anydiff._protocol.arrays import Array
 
 
 class _UniqueCounts(NamedTuple):
