@@ -19,7 +19,7 @@ from anydiff._values.arguments import stand_in
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.frozen import Frozen
 from anydiff._values.layout import Layout, read_input
-from anydiff.errors import UnsupportedInputError
+from anydiff.errors import BackendUnavailableError, UnsupportedInputError
 
 _NO_POINT: Any = object()
 
@@ -45,6 +45,9 @@ class Prepared(Frozen):
                 return result
             return registry.shielded(self._call)(x, args, self._kwargs if kwargs is None else kwargs)
         except Exception as error:
+            if self._shortcut and isinstance(error, BackendUnavailableError):
+                self._shortcut = None  # A fork has taken its backend away, and `Auto` may have another.
+                return self(x, *args, kwargs=kwargs)
             failure = blame.for_user(error, self._operation.f, self._operation.backend, self._x)
         try:
             raise failure

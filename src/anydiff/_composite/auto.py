@@ -14,7 +14,13 @@ from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import NUMPY
 from anydiff._protocol.names import public
-from anydiff._protocol.registry import available_backends, backend, framework_for, loaded_frameworks
+from anydiff._protocol.registry import (
+    available_backends,
+    backend,
+    framework_for,
+    loaded_frameworks,
+    why_unavailable,
+)
 from anydiff._protocol.retries import outcome
 from anydiff._running import blame
 from anydiff._values import frames, tree
@@ -87,6 +93,8 @@ class _Choice(Operation):
     _chosen: Operation | None = None
 
     def __call__(self, inputs: Inputs) -> Any:
+        if self._chosen and why_unavailable(self._chosen.backend):  # It was chosen before a fork.
+            self._chosen = None
         result = self._chosen(inputs) if self._chosen else self.checked(lambda: self._choose(inputs), inputs)
         assert self._chosen is not None
         self.shortcut, self.report = self._chosen.shortcut, self._chosen.report
