@@ -105,6 +105,14 @@ class FiniteDiff(Stepping):
         differences = self._at(f, xs)
         return differences.site.ys, *quadratic(differences, dxs)
 
+    def hessian_entries(
+        self, f: Flat, xs: Arrays, rows: Array, columns: Array
+    ) -> tuple[Arrays, Array, Arrays]:
+        from anydiff_finitediff._quadratic import entries
+
+        differences = self._at(f, xs)
+        return differences.site.ys, *entries(differences, rows, columns)
+
 
 FiniteDiff.__module__ = "anydiff_finitediff"  # The name under which it is pickled.
 

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from anydiff.extend import Array, Arrays
+from anydiff_finitediff._couplings import Couplings
 from anydiff_finitediff._differences import Differences
 from anydiff_finitediff._estimates import Estimates
 from anydiff_finitediff._lines import Lines, split, starts_of
 from anydiff_finitediff._packing import Packing
+from anydiff_finitediff._site import BasePoint
 
 _BLOCK = 2**20
 
@@ -42,6 +44,34 @@ def quadratic(differences: Differences, dxs: Arrays | None) -> tuple[Array, Arra
         estimates = [_outputs_first(site.outputs, e, errors=True) for e in (first.error, error)]
         differences.report(2, estimates if differences.adaptive else None)
         return _outputs_first(site.outputs, first.value), _outputs_first(site.outputs, second)
+
+
+def entries(differences: Differences, rows: Array, columns: Array) -> tuple[Array, Arrays]:
+    """A scalar function's gradient, and its Hessian's `(rows, columns, values, errors)`: here, and where not zero."""
+    site, n = differences.site, differences.site.x.size
+    places = np.arange(n)
+    with differences.evaluate.session():
+        axes = Lines(site, places, places, np.ones(n))
+        first = differences.along(axes, 1)
+        legs = _representable(site, _measure(differences, axes, first))
+        noise = 0.0
+        if n and np.isfinite(site.y).all():
+            couplings = Couplings(site, differences.evaluate, _search_steps(differences, axes, legs))
+            found = np.ravel_multi_index(couplings.search(), (n, n))
+            others = np.divmod(np.setdiff1d(found, rows * n + columns), n)
+            rows, columns, noise = np.r_[rows, others[0]], np.r_[columns, others[1]], couplings.noise
+        values, errors, mixed = legs.value[rows], legs.error[rows], rows != columns
+        if mixed.any():
+            values[mixed], errors[mixed] = _pairs(differences, legs, rows[mixed], columns[mixed])
+        differences.report(2, None)
+        rounding = 0 if differences.adaptive else 4 * noise / abs(legs.length[rows] * legs.length[columns])
+    return first.value[:, 0], (rows, columns, values[:, 0], errors[:, 0] + rounding)
+
+
+def _search_steps(differences: Differences, axes: Lines, legs: _Legs) -> Array:
+    """Long, so that a weak coupling stands out from rounding; but near `x`, and within the bounds."""
+    limit = abs(legs.length) if differences.adaptive else differences.step or np.inf
+    return np.copysign(np.minimum(np.minimum(axes.extent / 128, axes.room), limit), legs.length)
 
 
 def _outputs_first(outputs: Packing, values: Array, *, errors: bool = False) -> Array:
@@ -74,16 +104,24 @@ def _mixed(differences: Differences, sums: Lines, a: _Legs, b: _Legs, unit: Arra
     return value, (both.error + ra**2 * a.error + rb**2 * b.error) / abs(2 * ra * rb)
 
 
-def _hessian(differences: Differences, legs: _Legs) -> tuple[Array, Array]:
-    site, (n, m) = differences.site, legs.value.shape
-    legs = legs._replace(length=site.rounded(site.x + legs.length) - site.x)
-    i, j = np.triu_indices(n, 1)
+def _representable(site: BasePoint, legs: _Legs) -> _Legs:
+    return legs._replace(length=site.rounded(site.x + legs.length) - site.x)
+
+
+def _pairs(differences: Differences, legs: _Legs, i: Array, j: Array) -> tuple[Array, Array]:
+    """The mixed derivatives in the entries `i` and `j`, and their errors."""
     a, b = (_Legs(*(field[index] for field in legs)) for index in (i, j))
     unit = np.maximum(abs(a.length), abs(b.length))
     weights = np.stack([a.length / unit, b.length / unit], axis=1).ravel()
-    sums = Lines(site, 2 * np.arange(len(i)), np.stack([i, j], axis=1).ravel(), weights)
+    sums = Lines(differences.site, 2 * np.arange(len(i)), np.stack([i, j], axis=1).ravel(), weights)
+    return _mixed(differences, sums, a, b, unit)
+
+
+def _hessian(differences: Differences, legs: _Legs) -> tuple[Array, Array]:
+    n, m = legs.value.shape
+    i, j = np.triu_indices(n, 1)
     result = np.empty((2, n, n, m))
-    result[:, i, j] = result[:, j, i] = _mixed(differences, sums, a, b, unit)
+    result[:, i, j] = result[:, j, i] = _pairs(differences, _representable(differences.site, legs), i, j)
     result[:, np.arange(n), np.arange(n)] = legs.value, legs.error
     return result[0], result[1]
 

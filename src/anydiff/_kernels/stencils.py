@@ -36,6 +36,13 @@ def of(backend: Backend, x: Layout, scalar: bool) -> Stencil | None:
     return stencil
 
 
+def entries(backend: Backend, f: Function, xs: Arrays, rows: Array, columns: Array) -> Found:
+    """`(ys, carried, gradient, entries)`, the last two as `Backend.hessian_entries` gives them."""
+    joined, outer = Joined(functools.partial(_one_number, f), False), backend.second_order()[0]
+    result = counted("forward", 1, outer.hessian_entries, joined, xs, rows, columns)
+    return *joined.part(result[0]), result[1], result[2]
+
+
 def _one_number(f: Function, xs: Arrays) -> tuple[Arrays, Arrays]:
     """`f(xs)`, checked for a scalar output before a whole stencil is spent on it."""
     result = f(xs)

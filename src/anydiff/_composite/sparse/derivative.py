@@ -17,7 +17,7 @@ from anydiff._composite.sparse.runs import (
     running,
 )
 from anydiff._protocol.arrays import Array
-from anydiff._protocol.backend import Mode
+from anydiff._protocol.backend import Backend, Mode
 from anydiff._protocol.registry import framework_for
 from anydiff._values import tree
 from anydiff._values.arrays import framework_of, owner, precision, to_numpy
@@ -65,6 +65,7 @@ class LinearMap:
         self.frameworks = framework_for(inner), self._placement
         self.exact = outer.exact and inner.exact
         self.differences_twice = self.symmetric and not inner.exact and inner == outer
+        self.entrywise = self.differences_twice and type(outer).hessian_entries is not Backend.hessian_entries
         self.scales = not outer.exact and getattr(outer, "step", None) is None
         compiles = (backend if self.symmetric else outer).compiles() != "never"
         self.compiles = compiles and self.whole.prepared

@@ -14,6 +14,7 @@ import numpy as np
 
 from anydiff._composite.sparse import check, greedy, patterns
 from anydiff._composite.sparse.derivative import Point
+from anydiff._composite.sparse.entrywise import Entrywise
 from anydiff._composite.sparse.patterns import Pattern
 from anydiff._kernels.linear import OTHER
 from anydiff._kernels.usage import reporting_to
@@ -44,6 +45,8 @@ def pattern_near(point: Point) -> Pattern:
     near = Point(point.derivative, point.call._replace(x=layout.fill([*moved, *arrays[layout.active :]])))
     with unreported():
         try:
+            if point.derivative.entrywise:
+                return Entrywise(near, patterns.empty(point.form.shape))(near)[0].pattern(point.form.shape)
             mode: Mode = "forward" if point.can("forward") else "reverse"
             floor = 0.0 if point.derivative.exact else check.measure_noise(near, mode).floor(near, False)
             return Search(near, mode, floor, counts_nan=False).run(np.arange(point.form.sizes(mode)[1]))

@@ -11,6 +11,7 @@ from anydiff._calls.operation import Inputs, Report
 from anydiff._composite.sparse import check, patterns
 from anydiff._composite.sparse.coloring import Sweep, color_hessian, color_jacobian
 from anydiff._composite.sparse.derivative import Point
+from anydiff._composite.sparse.entrywise import Entrywise, Found
 from anydiff._composite.sparse.kernels import Entries
 from anydiff._composite.sparse.patterns import Pattern
 from anydiff._composite.sparse.runs import FormChanged, Outcome, read_outcome, running
@@ -25,6 +26,8 @@ class Assembled(NamedTuple):
     matrix: Any
     outcome: Outcome
     residual: check.Residual
+    found: Found | None = None
+    """If the backend took the entries one by one: all that it found."""
 
 
 class Evaluation:
@@ -36,6 +39,7 @@ class Evaluation:
         self.mode = self.coloring.sweeps[0].mode
         self.tolerance: Array | float = check.tolerance(derivative)
         self._check = check.seed(derivative, self.mode)
+        self.entrywise = Entrywise(point, pattern) if derivative.entrywise else None
         self.fused = None
         """The operation that does all in one call, where it may be compiled and the seeds are not too many."""
         self._arguments: tuple[Any, ...] = ()
@@ -51,6 +55,8 @@ class Evaluation:
         return (self.fused or self.derivative.first).report
 
     def __call__(self, point: Point) -> Assembled:
+        if self.entrywise:
+            return self._by_entries(self.entrywise, point)
         if self.fused is None:
             data, product, outcome = self._in_batches(point)
         else:
@@ -64,6 +70,15 @@ class Evaluation:
         matrix = patterns.filled(self.coloring.pattern, data)
         residual = check.residual(point, self.mode, matrix, self._check, product, outcome.values[-1])
         return Assembled(matrix, outcome, residual)
+
+    def _by_entries(self, entrywise: Entrywise, point: Point) -> Assembled:
+        """Its residual is the number of entries that each row lacks."""
+        found, outcome = entrywise(point)
+        if outcome.form != point.form:
+            raise FormChanged
+        matrix = patterns.filled(self.coloring.pattern, entrywise.data(found).astype(point.form.dtype))
+        lacking = np.diff(entrywise.missing(found, given=False).indptr)
+        return Assembled(matrix, outcome, check.Residual(lacking, np.zeros(len(lacking))), found)
 
     def _in_batches(self, point: Point) -> tuple[Array, Array, Outcome]:
         data = np.empty(self.coloring.pattern.nnz, point.form.dtype)

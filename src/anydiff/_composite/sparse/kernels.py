@@ -59,7 +59,7 @@ class _Matrix:
             "forward": list(map(spec_of, xs)),
             "reverse": list(map(spec_of, self.primals)),
         }
-        self.form = _form(self._seeds["forward"], self._seeds["reverse"], f.y)
+        self.form = form_of(self._seeds["forward"], self._seeds["reverse"], f.y)
 
     def times(self, mode: Mode, seeds: Array, insist: bool) -> Array | None:
         """A row for each seed. `None` if `mode` would have to be made from the other, unless `insist`."""
@@ -119,7 +119,7 @@ def refuse_half_precision(layout: Layout, name: str, error: type[Differentiation
             )
 
 
-def _form(inputs: Sequence[Spec], outputs: Sequence[Spec], y: Layout) -> Form:
+def form_of(inputs: Sequence[Spec], outputs: Sequence[Spec], y: Layout) -> Form:
     refuse_half_precision(y, "output", UnsupportedOutputError)
     dtype = precision(inputs)
     if any(spec.is_complex for spec in outputs):
@@ -160,7 +160,7 @@ def _by_stencil(stencil: stencils.Stencil, f: Function, xs: Arrays, seeds: Array
         ys, carried, first, second = found
         products.append(second.sum(0))
     specs = list(map(spec_of, xs))
-    form = _form(specs, specs, f.y)
+    form = form_of(specs, specs, f.y)
     return (ys, stencils.pieces(first.sum(0), xs), (form, [np.array(products, form.dtype)])), carried
 
 

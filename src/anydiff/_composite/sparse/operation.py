@@ -11,12 +11,14 @@ from anydiff._composite.sparse import check, patterns
 from anydiff._composite.sparse.backend import Sparse
 from anydiff._composite.sparse.derivative import LinearMap, Point
 from anydiff._composite.sparse.detection import Search, pattern_near, unreported
+from anydiff._composite.sparse.entrywise import Entrywise, Found
 from anydiff._composite.sparse.evaluation import Assembled, Evaluation
 from anydiff._composite.sparse.patterns import Pattern
 from anydiff._composite.sparse.runs import FormChanged
 from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
+from anydiff._protocol.registry import why_unavailable
 from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.layout import read_input
 from anydiff.errors import BackendConfigError, UnsupportedOutputError
@@ -42,6 +44,8 @@ class SparseOperation(Operation):
         )
 
     def _result(self, call: Inputs) -> Any:
+        if self._evaluation and why_unavailable(self._evaluation.derivative.whole.backend):
+            self._evaluation = None  # `Auto` chose it before a fork.
         try:
             found = self._covering(self._evaluation or self._start(call, None), call)
         except FormChanged:
@@ -94,7 +98,10 @@ class SparseOperation(Operation):
                     evaluation = current  # Another thread has grown the pattern.
                     continue
                 with unreported():
-                    missing = self._missing(evaluation, point, found.residual, suspects)
+                    if evaluation.entrywise and found.found:
+                        missing = self._beside(evaluation.entrywise, point, found.found)
+                    else:
+                        missing = self._missing(evaluation, point, found.residual, suspects)
                     if missing is None:
                         return found
                     evaluation = self._adopt(point, evaluation.coloring.pattern + missing)
@@ -110,10 +117,16 @@ class SparseOperation(Operation):
         usage.sweeps[0] = mode, coloring.passes
         ways = " and ".join(f"{s.passes} for {_LINES[s.mode]}" for s in coloring.sweeps)
         usage.notes[:] = [note for note in usage.notes if not note.startswith("  sparse:")]
-        usage.notes.append(
-            f"  sparse:   {coloring.pattern.nnz:,} entries; passes: {ways}, and 1 more to check"
-        )
+        how = "each by itself" if evaluation.entrywise else f"passes: {ways}, and 1 more to check"
+        usage.notes.append(f"  sparse:   {coloring.pattern.nnz:,} entries; {how}")
         return found
+
+    def _beside(self, entrywise: Entrywise, point: Point, found: Found) -> Pattern | None:
+        """The entries that the backend found beside those of the pattern."""
+        missing = entrywise.missing(found, self._given is not None)
+        if missing.nnz and self._given is not None:
+            raise _not_covered(missing, point.call)
+        return missing if missing.nnz else None
 
     def _missing(
         self, evaluation: Evaluation, point: Point, residual: check.Residual, suspects: Array
