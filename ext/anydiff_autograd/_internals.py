@@ -68,7 +68,7 @@ top_level: Callable[[], int] = (lambda: _stack.top) if _stack else _level_by_tra
 
 def on_new_trace(notify: Callable[[int], None]) -> None:
     """Have autograd call `notify(level)` as it starts each trace of its own."""
-    if original := names.find("autograd.tracer:trace_stack.new_trace"):
+    if _stack and (original := names.find("autograd.tracer:trace_stack.new_trace")):
 
         def new_trace() -> Any:
             notify(_stack.top + 1)

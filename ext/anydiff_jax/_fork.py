@@ -9,7 +9,6 @@ from anydiff.extend import errors
 
 inherited = False
 """Whether JAX was started in a process from which this one was forked."""
-_started = False
 
 
 def check() -> None:
@@ -29,18 +28,13 @@ def check_threads() -> None:
         inherited = True
 
 
-def _before() -> None:
-    global _started
+def _in_child() -> None:
+    global inherited
     if sys.modules.get("jax"):
         from anydiff_jax._internals import is_started
 
-        _started = is_started() is not False
-
-
-def _in_child() -> None:
-    global inherited
-    inherited = _started
+        inherited = is_started() is not False
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_child=_in_child)
+    os.register_at_fork(after_in_child=_in_child)
