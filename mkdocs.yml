@@ -44,6 +44,7 @@ nav:
   - Look-up:
       - errors.md
       - limits.md
+      - versions.md
       - performance.md
       - reference.md
   - Contributing:
