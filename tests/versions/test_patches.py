@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from processes import python
 
 import anydiff as ad
-from processes import python
 from support import close
 
 X = np.array([1.0, 2.0])

@@ -126,7 +126,9 @@ class Backend:
         """
         return None
 
-    def hessian_entries(self, f: Flat, xs: Arrays, rows: Array, columns: Array) -> tuple[Arrays, Array, Arrays]:
+    def hessian_entries(
+        self, f: Flat, xs: Arrays, rows: Array, columns: Array
+    ) -> tuple[Arrays, Array, Arrays]:
         """`(ys, gradient, (rows, columns, values, errors))` of a scalar `f`, for `Sparse` to use in place of passes.
 
         They are the Hessian's entries that were asked for, then any others of its upper triangle that may not be zero.
