@@ -13,7 +13,8 @@ import anydiff as ad
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 """False only where it is left out on purpose: see `without_torch.py`."""
-EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
+EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()] if HAS_TORCH else [ad.Jax(), ad.Autograd()]
+"""A test that loops over these keeps its other backends where torch is left out."""
 BACKENDS = [*EXACT, ad.FiniteDiff()]
 IN_EACH_MODE = [type(b)(mode=mode) for b in EXACT for mode in ("forward", "reverse")]
 

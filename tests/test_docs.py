@@ -1,7 +1,9 @@
 """Every example in the README, the manual and the docstrings runs, and a user's mypy can check a call."""
 
+import ast
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import subprocess
@@ -36,7 +38,14 @@ def test_the_code_of_a_page_runs_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstring_examples_give_what_they_show(name):
-    tests = doctest.DocTestFinder().find(importlib.import_module(name), globs={"__name__": "example"})
+    # They are read from the source, since doctest passes over a public name whose `__module__` is the package.
+    nodes = ast.walk(ast.parse(inspect.getsource(importlib.import_module(name))))
+    texts = [
+        ast.get_docstring(n) for n in nodes if isinstance(n, (ast.Module, ast.ClassDef, ast.FunctionDef))
+    ]
+    tests = [
+        doctest.DocTestParser().get_doctest(t or "", {"__name__": "example"}, name, name, 0) for t in texts
+    ]
     assert any(test.examples for test in tests)
     for test in tests:
         # Without torch, an example that needs it is passed over, and the others must still hold.

@@ -10,8 +10,8 @@ import torch
 
 import anydiff as ad
 from anydiff.testing import assert_agree, compare
+from support import EXACT
 
-EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
 PAIR = [ad.Autograd(), ad.FiniteDiff()]
 X = np.array([0.5, -1.25, 2.0])
 A = np.array([[1.0, 2.0, 0.5], [-0.5, 1.5, 3.0], [0.25, 0.75, -2.0]])

@@ -8,6 +8,7 @@ import pytest
 import anydiff as ad
 from anydiff.extend import Backend
 from anydiff.testing import Scenario, assert_agree, check_backend, scenarios
+from support import EXACT
 
 SECOND_ORDER = {
     *(ad.second_derivative, ad.value_derivative_and_second_derivative, ad.hvp, ad.gradient_and_hvp),
@@ -91,7 +92,7 @@ def test_a_pair_of_backends_passes_the_second_order_scenarios(outer, inner):
 
 @pytest.mark.parametrize("s", scenarios(), ids=str)
 def test_a_scenario_raises_no_false_alarm_in_a_comparison(s):
-    backends = [ad.Torch(), ad.Autograd(), *map(ad.FiniteDiff, ("adaptive", "central", "forward"))]
+    backends = [*EXACT[1:], *map(ad.FiniteDiff, ("adaptive", "central", "forward"))]
     for expected in (None, s.expected):
         assert_agree(s.op, s.f, backends, s.x, *s.args, has_aux=s.has_aux, kwargs=s.kwargs, expected=expected)
 

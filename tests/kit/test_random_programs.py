@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import anydiff as ad
 from anydiff.testing import assert_agree
+from support import EXACT
 
-EXACT = [ad.Jax(), ad.Torch(), ad.Autograd()]
 MATRIX = np.array([[0.5, -0.25, 0.0], [0.125, 0.75, -0.5], [0.25, 0.0, 1.0]])
 
 # Each is smooth and tame everywhere. Values are scalars or have the shape (3,), which JAX compiles once.
@@ -78,7 +78,7 @@ def expressions(depth):
     if depth == 0:
         return st.integers(0, 3)
     inner = expressions(depth - 1)
-    modes = [cls(mode=mode) for cls in (ad.Jax, ad.Torch, ad.Autograd) for mode in ("auto", "forward")]
+    modes = [cls(mode=mode) for cls in map(type, EXACT) for mode in ("auto", "forward")]
     operation = st.tuples(st.sampled_from(sorted(OPERATIONS)), inner, inner)
     backends = [*modes, ad.FiniteDiff(), ad.FiniteDiff()] if depth == 1 else modes
     return st.one_of(operation, st.tuples(st.sampled_from(backends), operation), operation)
