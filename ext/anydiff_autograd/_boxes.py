@@ -16,7 +16,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from anydiff.extend import Array, Escapes, errors
-from anydiff_autograd import _functions as xp
+from anydiff_autograd._complete import xp
 from anydiff_autograd._internals import ArrayBox, getval, isbox, on_new_trace
 
 _joined: set[int] = set()

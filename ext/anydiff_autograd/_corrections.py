@@ -14,8 +14,8 @@ import numpy as np
 from autograd.extend import JVPNode, VJPNode, vspace
 
 from anydiff.extend import Array
-from anydiff_autograd import _functions as xp
 from anydiff_autograd import _snapshots
+from anydiff_autograd._complete import xp
 from anydiff_autograd._internals import (
     CASTS,
     backward_pass,

@@ -1,25 +1,23 @@
-"""The namespace's `linalg` on boxes. Each factorisation has a pushforward; its pullback is the transpose."""
+"""The factorisations on boxes. Each has a pushforward; its pullback is the transpose."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
 from anydiff.extend import Array
-from anydiff_autograd import _functions as xp
 from anydiff_autograd import _operations as ops
-from anydiff_autograd._internals import getval
+from anydiff_autograd._complete import on_values, xp
 
-cross, outer, tensordot, vecdot = xp.cross, xp.outer, xp.tensordot, xp.vecdot
-matmul, matrix_transpose = anp.matmul, xp.matrix_transpose
+matrix_rank = on_values(np.linalg.matrix_rank)
+eigvals = None  # It would derive from `eig`, which has no rule here.
 
 
 def _adjoint(x: Array) -> Array:
-    return anp.conj(matrix_transpose(x))
+    return anp.conj(anp.swapaxes(x, -1, -2))
 
 
 def _hermitian(x: Array) -> Array:
@@ -38,14 +36,6 @@ def _inverse_gaps(w: Array) -> Array:
     return factor.astype(np.finfo(w.dtype).dtype) / ops.select(repeated, 1, gaps)
 
 
-def diagonal(x: Any, /, *, offset: int = 0) -> Array:
-    return xp.diagonal(x, offset, -2, -1)
-
-
-def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
-    return xp.sum(diagonal(x, offset=offset), -1, dtype)
-
-
 def solve(a: Any, b: Any, /) -> Array:
     a, b = xp.asarray(a), xp.asarray(b)
     return ops.solve(a, b[:, None])[..., 0] if b.ndim == 1 else ops.solve(a, b)
@@ -55,30 +45,21 @@ def inv(x: Any, /) -> Array:
     return ops.derived(x, np.linalg.inv(getval(x)), lambda dx, x, y: -y @ dx @ y)
 
 
-def _cofactors(x: Array, determinant: Array) -> Array:
-    n = x.shape[-1]
-    if n > 3 and np.all(np.linalg.cond(getval(x)) < np.finfo(x.dtype).eps ** -0.5):
-        return xp.reshape(determinant, (*x.shape[:-2], 1, 1)) * matrix_transpose(inv(x))
-    # From the minors, which is slow but holds for a singular matrix too.
-    others = np.array([np.delete(np.arange(n), i) for i in range(n)])
-    signs = ((-1) ** np.arange(n)).astype(x.dtype)
-    rows = [det(x[..., others[i][None, :, None], others[:, None, :]]) * signs * signs[i] for i in range(n)]
-    return xp.stack(rows, -2)
-
-
 def det(x: Any, /) -> Array:
+    x = xp.asarray(x)
     value = np.linalg.det(getval(x))
-    if x.size == 0:
-        return value
-    return ops.derived(x, value, lambda dx, x, y: xp.sum(_cofactors(x, y) * dx, (-2, -1)))
+    if x.size and np.all(np.linalg.cond(getval(x), 1) < np.finfo(value.dtype).eps ** -0.5):
+        return ops.derived(x, value, lambda dx, x, y: y * xp.sum(anp.swapaxes(inv(x), -1, -2) * dx, (-2, -1)))
+    # It is slower, but needs no inverse.
+    return xp.derived.linalg.det(x)
 
 
 def slogdet(x: Any, /) -> Any:
     found = np.linalg.slogdet(getval(x))
     sign = found.sign
     if ops.is_complex(x):
-        sign = ops.derived(x, sign, lambda dx, x, y: 1j * y * anp.imag(trace(solve(x, dx))))
-    size = ops.derived(x, found.logabsdet, lambda dx, x, y: anp.real(trace(solve(x, dx))))
+        sign = ops.derived(x, sign, lambda dx, x, y: 1j * y * anp.imag(xp.linalg.trace(solve(x, dx))))
+    size = ops.derived(x, found.logabsdet, lambda dx, x, y: anp.real(xp.linalg.trace(solve(x, dx))))
     return type(found)(sign, size)
 
 
@@ -166,45 +147,3 @@ def pinv(x: Any, /, *, rtol: Any = None) -> Array:
         return -y @ dx @ y + left - left @ x @ y + right - y @ x @ right
 
     return ops.derived(x, np.linalg.pinv(getval(x), rtol=getval(rtol)), pushforward)
-
-
-def matrix_power(x: Any, n: int, /) -> Array:
-    if n < 0:
-        return matrix_power(inv(x), -n)
-    if n < 2:
-        return x if n else np.linalg.matrix_power(getval(x), 0)
-    even = matrix_power(x @ x, n // 2)
-    return even @ x if n % 2 else even
-
-
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = xp.asarray(x)
-    if ord == 0:
-        return np.linalg.vector_norm(getval(x), axis=axis, keepdims=keepdims, ord=0)
-    if ord == 2:
-        return anp.sqrt(xp.sum(ops.abs_squared(x), axis, keepdims=keepdims))
-    if math.isinf(ord):
-        return (xp.max if ord > 0 else xp.min)(anp.abs(x), axis, keepdims=keepdims)
-    return xp.sum(anp.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
-
-
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    if ord == "fro":
-        value = vector_norm(x, axis=(-2, -1))
-    elif ord == "nuc":
-        value = xp.sum(svdvals(x), -1)
-    elif abs(ord) in (1, 2, math.inf):
-        sizes = svdvals(x) if abs(ord) == 2 else xp.sum(anp.abs(x), -2 if abs(ord) == 1 else -1)
-        value = (xp.max if ord > 0 else xp.min)(sizes, -1)
-    else:
-        raise ValueError("Invalid norm order for matrices.")
-    return xp.expand_dims(value, (-2, -1)) if keepdims else value
-
-
-def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = xp.asarray(x)
-    axes = tuple(range(x.ndim)) if axis is None else axis
-    if ord is None or np.size(axes) == 1:
-        return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
-    value = matrix_norm(anp.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return xp.expand_dims(value, axes) if keepdims else value

@@ -44,11 +44,6 @@ def zeros_like(x: Array) -> Array:
     return np.zeros_like(getval(x))
 
 
-def abs_squared(x: Array) -> Array:
-    """Not through `abs`, whose second derivative at a zero element is lost."""
-    return anp.real(x * anp.conj(x)) if is_complex(x) else x * x
-
-
 def _fitter(x: Array) -> Map:
     """What takes a cotangent of something that `x` was broadcast or promoted into back to one of `x`."""
     value = _plain(x)

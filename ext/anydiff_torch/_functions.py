@@ -1,4 +1,4 @@
-"""The namespace's functions that torch lacks, spells differently, or would take off the graph."""
+"""torch's own functions, with the Array API's spelling and NumPy's tolerance for mixed arguments."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from numpy.lib.array_utils import normalize_axis_tuple
 from torch import Tensor
 
-from anydiff_torch._operands import Operands, holds_tensor
+from anydiff_torch._operands import Operands
 
 Axes = int | tuple[int, ...] | None
 
@@ -48,10 +48,6 @@ class Functions:
             raise ValueError("`asarray` cannot avoid a copy.")
         return t.clone() if copy and t is obj else t
 
-    def array(self, obj: Any, /, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Tensor:
-        t = self.asarray(obj, dtype, copy=copy)
-        return t[(None,) * (ndmin - t.ndim)] if t.ndim < ndmin else t
-
     def copy(self, x: Any, /) -> Tensor:
         return self._tensor(x).clone()
 
@@ -61,45 +57,15 @@ class Functions:
     def arange(
         self, start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
     ) -> Tensor:
+        """Unlike the derived one, it can read the length off traced bounds."""
         start, stop = (0, start) if stop is None else (start, stop)
         count = max(0, math.ceil((stop - start) / step))
         start, step, stop = self._promoted(start, step, stop)
         steps = torch.arange(count, dtype=start.dtype, device=start.device)
         return self.asarray(start + step * steps, dtype, device=device)
 
-    def linspace(
-        self,
-        start: Any,
-        stop: Any,
-        /,
-        num: int = 50,
-        endpoint: Any = True,
-        *,
-        dtype: Any = None,
-        device: Any = None,
-    ) -> Tensor:
-        dtype = self._operands.as_dtype(dtype)
-        if not holds_tensor((start, stop)):
-            values = np.linspace(start, stop, num, endpoint)
-            default = self._operands.as_dtype(complex if np.iscomplexobj(values) else float)
-            return self.asarray(values, dtype or default, device=device)
-        start, stop = torch.broadcast_tensors(*map(self._inexact, self._promoted(start, stop)))
-        weights = np.linspace(0, 1, num, endpoint).reshape((num,) + (1,) * start.ndim)
-        t = self._tensor(weights, start.dtype)
-        return self.asarray(start * (1 - t) + stop * t, dtype, device=device)
-
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
         return self.asarray(fill_value, dtype, device=device).expand(_ints(shape)).clone()
-
-    def full_like(self, x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
-        x = self._tensor(x)
-        return self.full(x.shape, fill_value, dtype or x.dtype, device=device or x.device)
-
-    def identity(self, n: int, dtype: Any = float) -> Tensor:
-        return torch.eye(n, dtype=self._operands.as_dtype(dtype), device=self._operands.device)
-
-    def meshgrid(self, *arrays: Any, indexing: str = "xy") -> list[Tensor]:
-        return list(torch.meshgrid(self._promoted(*arrays), indexing=indexing)) if arrays else []
 
     def tril(self, x: Any, /, k: int = 0) -> Tensor:
         return torch.tril(self._tensor(x), k)
@@ -119,12 +85,6 @@ class Functions:
             a, b = self._promoted(a, b)
         return torch.where(condition, a, b)
 
-    def clip(self, x: Any, /, min: Any = None, max: Any = None) -> Tensor:
-        # Not `clamp`, whose derivative on a bound differs from that of the other frameworks.
-        t = self._tensor(x)
-        t = t if min is None else torch.maximum(*self._promoted(t, min))
-        return t if max is None else torch.minimum(*self._promoted(t, max))
-
     def floor_divide(self, a: Any, b: Any, /) -> Tensor:
         a, b = self._promoted(a, b)
         return torch.div(a, b, rounding_mode="floor")
@@ -135,9 +95,6 @@ class Functions:
     def isclose(self, a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
         a, b = self._promoted(a, b)
         return torch.isclose(a, b, rtol, atol)
-
-    def allclose(self, a: Any, b: Any, /, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
-        return self.isclose(a, b, rtol, atol).all()
 
     def conj(self, x: Any, /) -> Tensor:
         return torch.conj(self._tensor(x)).resolve_conj()
@@ -155,18 +112,6 @@ class Functions:
         if t.is_complex():
             return torch.complex(self.round(t.real, decimals), self.round(t.imag, decimals))
         return torch.round(t, decimals=decimals) if decimals else torch.round(t)
-
-    def sinc(self, x: Any, /) -> Tensor:
-        # torch's own has NaN for its second derivative at zero.
-        t = math.pi * self._inexact(x)
-        small = t.abs() < 0.03
-        near, far = torch.where(small, t, 0) ** 2, torch.where(small, 1, t)
-        series = 1 - near / 6 * (1 - near / 20 * (1 - near / 42 * (1 - near / 72)))
-        return torch.where(small, series, torch.sin(far) / far)
-
-    def cbrt(self, x: Any, /) -> Tensor:
-        t = self._inexact(x)
-        return torch.sign(t) * torch.abs(t) ** (1 / 3)
 
     # Reductions
 
@@ -201,9 +146,6 @@ class Functions:
     ) -> Tensor:
         return _reduce(torch.var, self._inexact(x), axis, keepdims, correction=correction or ddof)
 
-    def std(self, x: Any, /, axis: Axes = None, **options: Any) -> Tensor:
-        return torch.sqrt(self.var(x, axis, **options))
-
     def argmax(self, x: Any, /, axis: int | None = None, *, keepdims: Any = False) -> Tensor:
         return torch.argmax(self._tensor(x), axis, keepdims)
 
@@ -211,19 +153,8 @@ class Functions:
         return torch.argmin(self._tensor(x), axis, keepdims)
 
     def cumsum(self, x: Any, /, axis: int | None = None) -> Tensor:
-        return torch.cumsum(self.ravel(x) if axis is None else self._tensor(x), axis or 0)
-
-    def cumprod(self, x: Any, /, axis: int | None = None) -> Tensor:
-        return torch.cumprod(self.ravel(x) if axis is None else self._tensor(x), axis or 0)
-
-    def diff(self, x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
         t = self._tensor(x)
-        if prepend is not None or append is not None:
-            edge = list(t.shape)
-            edge[axis] = 1
-            parts = self._promoted(*(part for part in (prepend, t, append) if part is not None))
-            t = torch.cat([part if part.ndim else part.expand(edge) for part in parts], axis)
-        return torch.diff(t, n, axis)
+        return torch.cumsum(t.reshape(-1) if axis is None else t, axis or 0)
 
     def sort(self, x: Any, /, axis: int = -1, *, descending: Any = False, stable: Any = True) -> Tensor:
         return torch.sort(self._tensor(x), dim=axis, descending=descending, stable=stable).values
@@ -241,38 +172,20 @@ class Functions:
         first, inverse, counts = map(self._tensor, found[1:])
         return type(found)(*[t.reshape(-1)[first], first, inverse, counts])  # type: ignore[arg-type]
 
-    def unique_values(self, x: Any, /) -> Any:
-        return self.unique_all(x).values
-
-    def unique_counts(self, x: Any, /) -> Any:
-        found = self.unique_all(x)
-        return type(np.unique_counts(0))(found.values, found.counts)
-
-    def unique_inverse(self, x: Any, /) -> Any:
-        found = self.unique_all(x)
-        return type(np.unique_inverse(0))(found.values, found.inverse_indices)
-
     # Shapes
-
-    def shape(self, x: Any, /) -> tuple[int, ...]:
-        return tuple(self._tensor(x).shape)
-
-    def ndim(self, x: Any, /) -> int:
-        return self._tensor(x).ndim
-
-    def size(self, x: Any, /) -> int:
-        return self._tensor(x).numel()
 
     def reshape(self, x: Any, /, shape: Any, *, copy: Any = None) -> Tensor:
         t = self._tensor(x).reshape(shape)
         return t.clone() if copy else t
 
-    def ravel(self, x: Any, /) -> Tensor:
-        return self._tensor(x).reshape(-1)
-
-    def transpose(self, x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
+    def permute_dims(self, x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
         t = self._tensor(x)
         return t.permute(tuple(range(t.ndim))[::-1] if axes is None else tuple(axes))
+
+    transpose = permute_dims
+
+    def ravel(self, x: Any, /) -> Tensor:
+        return self._tensor(x).reshape(-1)
 
     def moveaxis(self, x: Any, source: Any, destination: Any, /) -> Tensor:
         return torch.movedim(self._tensor(x), source, destination)
@@ -285,10 +198,6 @@ class Functions:
         for dim in sorted(normalize_axis_tuple(axis, t.ndim + len(_ints(axis)))):
             t = t.unsqueeze(dim)
         return t
-
-    def squeeze(self, x: Any, /, axis: Axes = None) -> Tensor:
-        t = self._tensor(x)
-        return t.reshape(np.broadcast_to(0, t.shape).squeeze(axis).shape)
 
     def broadcast_to(self, x: Any, /, shape: Any) -> Tensor:
         return self._tensor(x).expand(_ints(shape))
@@ -314,7 +223,7 @@ class Functions:
         return torch.tile(self._tensor(x), _ints(repetitions))
 
     def take(self, x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
-        t = self.ravel(x) if axis is None else self._tensor(x)
+        t = self._tensor(x).reshape(-1) if axis is None else self._tensor(x)
         before: Any = (slice(None),) * _dims(t, axis or 0)[0]
         return t[(*before, self._tensor(indices, torch.int64))]
 
@@ -329,23 +238,6 @@ class Functions:
 
     def diagonal(self, x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         return torch.diagonal(self._tensor(x), offset, axis1, axis2)
-
-    def trace(self, x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-        return self.diagonal(x, offset, axis1, axis2).sum(-1)
-
-    def pad(self, x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
-        t = self._tensor(x)
-        places = np.arange(1, t.numel() + 1).reshape(t.shape)
-        if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-            raise NotImplementedError(f"`pad` has no mode {mode!r} on torch.")
-        source = torch.cat([self._tensor(constant_values, t.dtype).reshape(1), t.reshape(-1)])
-        return source[self._tensor(np.pad(places, pad_width, mode))]  # type: ignore[call-overload]
-
-    def split(self, x: Any, sections: Any, /, axis: int = 0) -> list[Tensor]:
-        t = self._tensor(x)
-        if isinstance(sections, int) and t.shape[axis] % sections:
-            raise ValueError("array split does not result in an equal division")
-        return list(torch.tensor_split(t, np.asarray(sections).tolist(), axis))
 
     def unstack(self, x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
         return self._tensor(x).unbind(axis)
@@ -371,12 +263,6 @@ class Functions:
     def vstack(self, arrays: Any, /) -> Tensor:
         return torch.vstack(self._parts(arrays))
 
-    def column_stack(self, arrays: Any, /) -> Tensor:
-        return torch.column_stack(self._parts(arrays))
-
-    def append(self, x: Any, values: Any, /, axis: int | None = None) -> Tensor:
-        return self.concat([x, values], axis)
-
     # Products
 
     def tensordot(self, a: Any, b: Any, /, axes: Any = 2) -> Tensor:
@@ -390,18 +276,6 @@ class Functions:
         if a.ndim == 0 or b.ndim == 0:
             return torch.mul(a, b)
         return torch.matmul(a, b) if b.ndim <= 2 else self.tensordot(a, b, (-1, -2))
-
-    def vdot(self, a: Any, b: Any, /) -> Tensor:
-        return self.vecdot(self.ravel(a), self.ravel(b))
-
-    def vecdot(self, a: Any, b: Any, /, *, axis: int = -1) -> Tensor:
-        a, b = (t.movedim(axis, -1) for t in self._promoted(a, b))
-        if a.shape[-1] != b.shape[-1]:
-            raise ValueError(f"`vecdot` needs vectors of one length, not {a.shape[-1]} and {b.shape[-1]}.")
-        return torch.sum(a.conj() * b, -1)
-
-    def outer(self, a: Any, b: Any, /) -> Tensor:
-        return torch.outer(*self._promoted(self.ravel(a), self.ravel(b)))
 
     def cross(self, a: Any, b: Any, /, *, axis: int = -1) -> Tensor:
         a, b = torch.broadcast_tensors(*(t.movedim(axis, -1) for t in self._promoted(a, b)))

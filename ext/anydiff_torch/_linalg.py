@@ -7,37 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anydiff_torch._functions import Axes, Functions
+from anydiff_torch._functions import Axes
 from anydiff_torch._operands import Operands
 
-_SMALL_MATRIX = 32
-"""Beyond this order, a determinant without division is slow and loses too many digits."""
+_SMALL_MATRIX = 64
+"""Beyond this order the derived determinant is slow, and is kept for matrices that are exactly singular."""
 
 
-def _has_zero(t: Tensor) -> bool:
+def _may_be_singular(t: Tensor) -> bool:
+    """Whether one pivot is tiny beside another."""
+    pivots = torch.linalg.lu_factor_ex(t.detach()).LU.diagonal(0, -2, -1).abs()
+    tolerance = torch.finfo(t.dtype).eps ** 0.5 if t.shape[-1] <= _SMALL_MATRIX else 0
+    is_tiny = pivots.amin(-1) <= tolerance * pivots.amax(-1)
     try:
-        return bool((t == 0).any())
+        return bool(is_tiny.any())
     except RuntimeError:  # It has no single value, as under `vmap`.
-        return False
-
-
-def _det_by_products(t: Tensor) -> Tensor:
-    """The determinant without division."""
-    n, product = t.shape[-1], t
-    for _ in range(n - 1):
-        diagonal = product.diagonal(0, -2, -1)
-        later = diagonal.flip(-1).cumsum(-1).flip(-1) - diagonal
-        product = (product.triu(1) - torch.diag_embed(later)) @ t
-    return product[..., 0, 0] if n % 2 else -product[..., 0, 0]
+        return t.shape[-1] <= _SMALL_MATRIX
 
 
 class Linalg:
     """What `linalg` does not take from array-api-compat."""
 
-    def __init__(self, functions: Functions, operands: Operands) -> None:
-        self._inexact, self._promoted = operands.inexact, operands.promoted
-        self.cross, self.outer = functions.cross, functions.outer
-        self.tensordot, self.vecdot = functions.tensordot, functions.vecdot
+    def __init__(self, xp: Any, operands: Operands) -> None:
+        self._xp, self._inexact, self._promoted = xp, operands.inexact, operands.promoted
 
     def solve(self, a: Any, b: Any, /) -> Tensor:
         a, b = map(self._inexact, self._promoted(a, b))
@@ -47,13 +39,12 @@ class Linalg:
         return solution
 
     def det(self, x: Any, /) -> Tensor:
-        t = self._inexact(x)
-        value: Tensor = torch.linalg.det(t)
-        if not (t.requires_grad and t.shape[-1] <= _SMALL_MATRIX and _has_zero(value)):
-            return value
         # torch's own derivative is zero at a singular matrix, which is wrong.
-        smooth = _det_by_products(t)
-        return value.detach() + (smooth - smooth.detach())
+        t = self._inexact(x)
+        value: Tensor = (
+            self._xp.derived.linalg.det(t) if t.numel() and _may_be_singular(t) else torch.linalg.det(t)
+        )
+        return value
 
     def norm(self, x: Any, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
         norm: Tensor = torch.linalg.norm(self._inexact(x), ord, axis, keepdims)

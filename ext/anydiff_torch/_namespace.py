@@ -10,34 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anydiff.extend import complete_namespace
 from anydiff_torch._functions import Functions
 from anydiff_torch._linalg import Linalg
 from anydiff_torch._operands import Operands
 
-_ALIASES = {
-    "absolute": "abs",
-    "amax": "max",
-    "amin": "min",
-    "arccos": "acos",
-    "arccosh": "acosh",
-    "arcsin": "asin",
-    "arcsinh": "asinh",
-    "arctan": "atan",
-    "arctan2": "atan2",
-    "arctanh": "atanh",
-    "around": "round",
-    "bool_": "bool",
-    "concatenate": "concat",
-    "conjugate": "conj",
-    "degrees": "rad2deg",
-    "fabs": "abs",
-    "mod": "remainder",
-    "permute_dims": "transpose",
-    "power": "pow",
-    "radians": "deg2rad",
-    "rint": "round",
-    "true_divide": "divide",
-}
 _UNARY = "abs ceil floor isfinite isinf isnan logical_not negative positive square trunc"
 _UNARY_INEXACT = """acos acosh angle asin asinh atan atanh cos cosh deg2rad exp exp2 expm1 log log10 log1p
     log2 rad2deg reciprocal sin sinh sqrt tan tanh"""
@@ -55,21 +32,14 @@ _CREATION = "empty eye ones zeros fftfreq rfftfreq"
 _TAKE_NO_ARRAY = "broadcast_shapes can_cast finfo from_dlpack iinfo isdtype result_type"
 
 
-class _Namespace(ModuleType):
-    """Finds each function on first use: among our own, or else in array-api-compat."""
+class _Own(ModuleType):
+    """The functions that need no deriving: ours, torch's, or array-api-compat's."""
 
     def __init__(self, name: str, operands: Operands, own: object, compat: ModuleType) -> None:
         super().__init__(name, __doc__)
         self._operands, self._own, self._compat = operands, own, compat
 
     def __getattr__(self, name: str) -> Any:
-        found = self._find(_ALIASES.get(name, name))
-        setattr(self, name, found)
-        return found
-
-    def _find(self, name: str) -> Any:
-        if name.startswith("_") and not name.startswith("__array_"):
-            raise AttributeError(name)
         if hasattr(self._own, name):
             return getattr(self._own, name)
         operands = self._operands
@@ -81,17 +51,14 @@ class _Namespace(ModuleType):
         ):
             if name in names.split():
                 return wrap(getattr(torch, name), operands, inexact)
-        missing = AttributeError(f"The namespace for torch has no `{name}`.")
-        found = getattr(self._compat, name, missing)
-        if found is missing:
-            raise missing
+        found = getattr(self._compat, name)
         if not callable(found) or isinstance(found, type) or name in _TAKE_NO_ARRAY.split() or name[0] == "_":
             return found
         if name in _CREATION.split():
             return _creation(found, operands)
         if name in _GENERAL.split():
             return _general(found, operands)
-        raise missing
+        raise AttributeError(name)
 
 
 def _unary(op: Callable[..., Tensor], operands: Operands, inexact: bool) -> Callable[..., Tensor]:
@@ -149,14 +116,10 @@ def _namespace(dtype: torch.dtype, device: torch.device) -> ModuleType:
         operands = Operands(dtype.to_real(), device)
     else:
         operands = Operands(torch.float32 if device.type == "mps" else torch.float64, device)
-    functions = Functions(operands)
-    namespace = _Namespace("anydiff_torch.namespace", operands, functions, compat)
-    vars(namespace).update(
-        linalg=_Namespace(
-            "anydiff_torch.namespace.linalg", operands, Linalg(functions, operands), compat.linalg
-        ),
-        fft=_Namespace("anydiff_torch.namespace.fft", operands, None, compat.fft),
-    )
+    own: Any = _Own("anydiff_torch.namespace", operands, Functions(operands), compat)
+    namespace: ModuleType = complete_namespace(own)
+    own.linalg = _Own("linalg", operands, Linalg(namespace, operands), compat.linalg)
+    own.fft = _Own("fft", operands, None, compat.fft)
     return namespace
 
 
