@@ -13,6 +13,7 @@ import numpy as np
 
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table, ties
+from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
