@@ -4,6 +4,7 @@ import functools
 import pkgutil
 import re
 
+import autograd
 import jax
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from table_entries import ENTRIES
 from table_examples import ARRAYS, EXAMPLES, X
 
 import anydiff as ad
+from bare_framework import Bare
 
 DIRECTION = np.cos(np.arange(1.0, 13.0))
 
@@ -84,3 +86,13 @@ def test_entries_compile_on_jax(names):
         results = quick_jit(all_of_them)(X)
     for name, (y, dy) in zip(names, results, strict=True):
         check(name, y, np.asarray(dy) @ case(name)[2])
+
+
+# The others may call back into SciPy, which takes a framework that hosts wrapped functions.
+@pytest.mark.parametrize(
+    "name", [name for name in COMPILING if not re.search("special|stats|i0|erf|gamma|spsolve", name)]
+)
+def test_entry_runs_on_a_backend_with_only_the_primitives(name):
+    vector, _, dy = case(name)
+    y, slope = autograd.make_jvp(lambda x: ad.from_numpy(vector)(Bare(x)).value + 0 * x[0])(X)(DIRECTION)
+    check(name, y, slope @ dy)

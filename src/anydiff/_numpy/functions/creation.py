@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, concrete, dummy, fixed, lift, operand, result, substitute
@@ -96,13 +97,11 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     start, stop, num = operand(start), operand(stop), concrete(num)
-    span, parts = stop - start, num - 1 if endpoint else num
-    real = np.finfo(np.result_type(span, 1.0)).dtype
-    fractions = np.linspace(0, 1, num, endpoint, dtype=real).reshape(-1, *[1] * np.ndim(span))
-    points = np.moveaxis(start + span * fractions, 0, axis)
+    points = np.moveaxis(derived.linspace(start, stop, num, endpoint), 0, axis)
+    parts = num - 1 if endpoint else num
     if dtype is not None:
         points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
-    return (points, span / parts if parts > 0 else np.nan) if retstep else points
+    return (points, (stop - start) / parts if parts > 0 else np.nan) if retstep else points
 
 
 class Converter(tuple[Any, ...]):

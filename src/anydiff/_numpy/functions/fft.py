@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.table import add
 from anydiff._numpy.values import array, call, concrete
 
@@ -23,14 +24,7 @@ def _along(name: str) -> Callable[..., Any]:
 
 def _over(name: str, default: Any) -> Callable[..., Any]:
     def transform(a: Any, s: Any = None, axes: Any = default, norm: Any = None, **speed: Any) -> Any:
-        a = array(a)
-        axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
-        sizes = [None] * len(axes) if s is None else [None if n == -1 else n for n in s]
-        *others, last = [(name.replace("r", ""), n, axis) for n, axis in zip(sizes, axes, strict=True)]
-        steps = [*others, (name, *last[1:])]
-        for step, n, axis in steps if name == "irfft" else reversed(steps):
-            a = getattr(np.fft, step)(a, n, axis, norm)
-        return a
+        return getattr(derived.fft, f"{name}n")(a, s, axes, norm)
 
     return transform
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from anydiff._numpy.functions.axes import axes_of
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.functions.ufuncs import root, squared_modulus
 from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
@@ -18,10 +18,9 @@ from anydiff._values.arrays import to_numpy
 
 MODULE = "numpy.linalg"
 
-# Up to this size the determinant is expanded, which keeps its derivatives right at a singular matrix.
-_EXPANDED = 3
-# The axis that the matrix norm of each order sums over.
-_SUMMED = {1: -2, math.inf: -1}
+# Elimination in array operations is slow. Up to these orders it gives the determinant of any matrix that is
+# not known yet, and of one that is nearly singular. Beyond them it is kept for those that are exactly so.
+_MOST_UNKNOWN, _MOST_NEARLY_SINGULAR = 12, 64
 
 
 def adjoint(a: Any) -> Any:
@@ -66,15 +65,18 @@ def inv(a: Any) -> Any:
 
 @rule("det", MODULE)
 def det(a: Any) -> Any:
+    """A framework's own is faster, but its derivatives may be wrong at a singular matrix, or near one."""
     a = inexact(a)
-    n = a.shape[-1]
-    if a.shape[-2] != n or not 0 < n <= _EXPANDED:
-        return call("linalg.det", a)
-    if n == 1:
-        return a[..., 0, 0].copy()[()]
-    if n == 2:
-        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
-    return np.sum(a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :]), -1)
+    if a.shape[-1] <= 3 or _may_be_singular(a):
+        return derived.linalg.det(a)[()]
+    return call("linalg.det", a)
+
+
+def _may_be_singular(a: Any) -> bool:
+    if type(a) is Proxy and a.is_abstract:
+        return a.shape[-1] <= _MOST_UNKNOWN
+    limit = np.finfo(a.dtype).eps ** -0.5 if a.shape[-1] <= _MOST_NEARLY_SINGULAR else np.inf
+    return not np.all(np.linalg.cond(concrete(a), 1) < limit)
 
 
 @rule("slogdet", MODULE)
@@ -228,27 +230,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     a = inexact(x)
     axes = axes_of(a, axis)
-    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
-        (2, 1),
-        ("fro", 2),
-        ("f", 2),
-    ):
-        return _nth_root(np.sum(squared_modulus(a), axes, keepdims=keepdims), 2)
-    if len(axes) == 1:
-        if ord in (math.inf, -math.inf, 0, 1):
-            function: Any = {math.inf: np.max, -math.inf: np.min}.get(ord, np.sum)
-            return function(abs(a) if ord else (a != 0).astype(a.real.dtype), axes, keepdims=keepdims)
-        return _nth_root(np.sum(abs(a) ** ord, axes, keepdims=keepdims), ord)
-    a = np.moveaxis(a, axes, (-2, -1))
-    sizes = np.linalg.svd(a, compute_uv=False) if ord in ("nuc", 2, -2) else np.sum(abs(a), _SUMMED[abs(ord)])
-    value = np.sum(sizes, -1) if ord == "nuc" else np.max(sizes, -1) if ord > 0 else np.min(sizes, -1)
-    return np.expand_dims(value, axes) if keepdims else value
-
-
-def _nth_root(total: Any, order: Any) -> Any:
-    if order == 2 and type(total) is Proxy:
-        return elementwise(total.tracing, root, [total], [total.dtype], True)
-    return np.where(total == 0, 0, total ** (1 / order))[()]
+    is_euclidean = (ord, len(axes)) in ((2, 1), (None, 1), (None, 2), ("fro", 2), ("f", 2))
+    if type(a) is not Proxy or not (is_euclidean or (ord is None and axis is None)):
+        return derived.linalg.norm(a, ord, axis, keepdims)[()]
+    # As one step, which a power can undo: the square of a norm is smooth at zero.
+    total = np.sum(squared_modulus(a), axes, keepdims=keepdims)
+    return elementwise(total.tracing, root, [total], [total.dtype], True)
 
 
 @rule("cond", MODULE)

@@ -9,6 +9,7 @@ import numpy as np
 
 from anydiff._numpy.functions.axes import axes_of
 from anydiff._numpy.functions.indexing import getitem
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, call, inexact, operand
@@ -45,15 +46,8 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 @rule("nan_to_num")
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    value = a = array(x)
-    if a.dtype.kind == "c":
-        value = nan_to_num(a.real, True, nan, posinf, neginf) + 1j * nan_to_num(
-            a.imag, True, nan, posinf, neginf
-        )
-    elif a.dtype.kind == "f":
-        largest = np.finfo(a.dtype).max
-        value = np.where(a == np.inf, largest if posinf is None else posinf, np.where(np.isnan(a), nan, a))
-        value = np.where(a == -np.inf, -largest if neginf is None else neginf, value)
+    a = array(x)
+    value = derived.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
     if not copy:
         np.copyto(a, value)
     return value[()]
@@ -61,11 +55,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 
 @rule("sinc")
 def sinc(x: Any) -> Any:
-    y = math.pi * inexact(x)
-    is_small = abs(y) < 0.05
-    safe = np.where(is_small, 1, y)
-    series = np.polyval([(-1) ** k / math.factorial(2 * k + 1) for k in range(5, -1, -1)], y * y)
-    return np.where(is_small, series, np.sin(safe) / safe).astype(y.dtype)[()]
+    return derived.sinc(x)[()]
 
 
 @rule("gradient")

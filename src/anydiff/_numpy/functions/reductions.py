@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from anydiff._numpy import refusals
 from anydiff._numpy.functions.axes import along, axes_of
-from anydiff._numpy.functions.ufuncs import squared_modulus
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
@@ -100,12 +99,6 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.sum(array(a) != 0, axis, keepdims=keepdims)
 
 
-def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
-    if where is True:
-        return math.prod(a.shape[i] for i in axes_of(a, axis))
-    return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims).astype(np.finfo(a.dtype).dtype)
-
-
 def _samples(a: Any, dtype: Any) -> Any:
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise TypeError("a mean in integers")
@@ -116,8 +109,7 @@ def _samples(a: Any, dtype: Any) -> Any:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    a = _samples(a, dtype)
-    return np.sum(a, axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
+    return derived.mean(_samples(a, dtype), axis, keepdims=keepdims, where=where)
 
 
 @rule("var")
@@ -130,12 +122,7 @@ def var(
     keepdims: Any = False,
     **options: Any,
 ) -> Any:
-    a, where = _samples(a, dtype), options.pop("where", True)
-    centre = options["mean"] if "mean" in options else mean(a, axis, keepdims=True, where=where)
-    deviation = a - centre if where is True else np.where(where, a - centre, 0)
-    total = np.sum(squared_modulus(deviation), axis, keepdims=keepdims)
-    freedom = _count(a, axis, keepdims, where) - float(options.get("correction", ddof))
-    return total / (max(freedom, 0.0) if where is True else np.maximum(freedom, 0))
+    return derived.var(_samples(a, dtype), axis, ddof=ddof, keepdims=keepdims, **options)
 
 
 @rule("std")

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anydiff._numpy.functions.creation import asarray
 from anydiff._numpy.functions.indexing import move
+from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
@@ -172,15 +173,11 @@ for _name in (*_VIEWS, "delete", "diagflat", "repeat", "resize", "tile"):
     add("numpy", _name, _moving(_name))
 
 
-def _lower(m: Any, k: int) -> Any:
-    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
-
-
 @rule("tril")
 def tril(m: Any, k: int = 0) -> Any:
-    return np.where(_lower(m := array(m), k), m, np.zeros((), m.dtype))
+    return derived.tril(m, k)
 
 
 @rule("triu")
 def triu(m: Any, k: int = 0) -> Any:
-    return np.where(_lower(m := array(m), k - 1), np.zeros((), m.dtype), m)
+    return derived.triu(m, k)
