@@ -72,6 +72,7 @@ def take(x, indices, *, axis):
 
 def where(condition, a, b):
     assert condition.dtype == bool
+    a = asarray(a, b.dtype) if type(a) in KINDS else a
     return Bare(BOXES.where(condition.value, *values_of(a, b)))
 
 

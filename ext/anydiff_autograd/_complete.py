@@ -8,10 +8,10 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
 
 from anydiff.extend import complete_namespace
 from anydiff_autograd import _functions
+from anydiff_autograd._internals import getval
 from anydiff_autograd._operations import holds_box
 
 _PLAIN = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64

@@ -8,12 +8,11 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.numpy.numpy_boxes import ArrayBox
-from autograd.tracer import getval, isbox
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
+from anydiff_autograd._internals import ArrayBox, getval, isbox
 
 Axes = int | tuple[int, ...] | None
 

@@ -11,6 +11,7 @@ import numpy as np
 from anydiff.extend import Array
 from anydiff_autograd import _operations as ops
 from anydiff_autograd._complete import on_values, xp
+from anydiff_autograd._internals import getval
 
 matrix_rank = on_values(np.linalg.matrix_rank)
 eigvals = None  # It would derive from `eig`, which has no rule here.
