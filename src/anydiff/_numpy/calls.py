@@ -134,6 +134,8 @@ def _compiled_source(source: str | bytes, mode: str) -> types.CodeType:
 def _origin(module: str, file: str) -> Origin:
     if module in _LIKE_USERS:
         return "user"
+    if module == "anydiff._values.numpy_namespace":  # It is plain NumPy.
+        return "user"
     whose = origin(module, file)
     if whose == "standard" and module.partition(".")[0] in _PRINTERS:
         return "printer"

@@ -17,6 +17,7 @@ from anydiff._numpy.values import INERT, array, as_numpy, find, is_native, lift,
 from anydiff._protocol.arrays import dtype_name
 from anydiff._values import tree
 from anydiff._values.arguments import standing_in
+from anydiff._values.numpy_namespace import NUMPY_NAMESPACE
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
@@ -26,7 +27,7 @@ _MAX_DEPTH = 6
 def call_anydiff(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Like the plain call, it gives NumPy's meaning to its results unless it is given a framework's arrays."""
     if getattr(function, "__name__", "") == "namespace" and _holds_proxies(args):
-        return np
+        return NUMPY_NAMESPACE
     is_numpy = not any(map(is_native, tree.flatten((args, kwargs))[0]))
     return _call(function, args, kwargs, rewraps=is_numpy)
 

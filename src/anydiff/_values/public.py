@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from anydiff._protocol.arrays import Array, Spec
 from anydiff._values import tree
 from anydiff._values.arguments import stand_in
@@ -22,6 +24,7 @@ from anydiff._values.arrays import (
 from anydiff._values.describe import describe
 from anydiff._values.layout import read_input
 from anydiff._values.leaves import as_array
+from anydiff._values.numpy_namespace import NUMPY_NAMESPACE
 from anydiff._values.observations import note_own_derivative
 from anydiff.errors import TangentMismatchError
 
@@ -34,10 +37,12 @@ def namespace(*values: Any) -> Any:
     1.0
     """
     if len(values) == 1 and (framework := owner(values[0])):
-        return framework.namespace(values[0])
-    if (leaf := stand_in(values)) is not None:
-        return leaf.__array_namespace__()
-    return namespace_of(*filter(owner, tree.flatten(values)[0]))
+        xp = framework.namespace(values[0])
+    elif (leaf := stand_in(values)) is not None:
+        xp = leaf.__array_namespace__()
+    else:
+        xp = namespace_of(*filter(owner, tree.flatten(values)[0]))
+    return NUMPY_NAMESPACE if xp is np else xp
 
 
 def stop_gradient(x: Any) -> Any:

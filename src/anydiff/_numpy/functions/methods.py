@@ -277,6 +277,7 @@ _OTHERS: dict[str, Any] = {
     "partition": lambda self, *args, **kwargs: setitem(self, ..., np.partition(self, *args, **kwargs)),
     "reshape": lambda self, *shape, **options: _function(np.reshape)(self, _one_or_many(shape), **options),
     "sort": lambda self, *args, **kwargs: setitem(self, ..., np.sort(self, *args, **kwargs)),
+    "to_device": lambda self, device, /, *, stream=None: np.astype(self, self.dtype, copy=False, device=device),
     "tolist": _tolist,
     "transpose": lambda self, *axes: np.transpose(self, _one_or_many(axes) if axes else None),
     "view": _view,
