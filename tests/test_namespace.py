@@ -1,18 +1,25 @@
 """Portable code: values against NumPy's, and derivatives against differences of those."""
 
+import re
 import threading
 
 import autograd
 import autograd.numpy as anp
+import jax
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anydiff as ad
 
-EXACT = ["jax", "torch", "autograd"]
-SUPPLIED = ["torch", "autograd"]  # JAX brings its own namespace.
+try:
+    import torch
+except ImportError:
+    torch = None
+
+needs_torch = pytest.mark.skipif(torch is None, reason="torch is not installed")
+SUPPLIED = [pytest.param("torch", marks=needs_torch), "autograd"]  # JAX brings its own namespace.
+EXACT = ["jax", *SUPPLIED]
 RNG = np.random.default_rng(0)
 C = RNG.uniform(0.5, 1.5, (3, 4))
 M = RNG.normal(size=(4, 4))
@@ -126,14 +133,19 @@ REAL = [
 
 
 def portable(expression):
-    code = compile(expression, "<case>", "eval")
-    views = {name: compile(view, "<view>", "eval") for name, view in VIEWS.items() if name in code.co_names}
+    views = [f"{name} = {view}" for name, view in VIEWS.items() if re.search(rf"\b{name}\b", expression)]
+    names = {"ad": ad, "np": np, "C": C, "M": M, "ROWS": ROWS}
+    exec(f"def f(x): {'; '.join(['xp = ad.namespace(x)', *views])}; return {expression}", names)
+    return names["f"]
 
-    def f(x):
-        names = {"x": x, "xp": ad.namespace(x), "np": np, "C": C, "M": M, "ROWS": ROWS}
-        return eval(code, names | {name: eval(view, names) for name, view in views.items()})
 
-    return f
+def natively(op, f, backend, x, *args):
+    """`op` at the framework's own array, so that `f` gets that framework's namespace."""
+    if backend.name == "torch":
+        return jax.tree.map(lambda t: t.numpy(force=True), op(f, backend, *map(torch.tensor, (x, *args))))
+    found = []
+    autograd.make_vjp(lambda x: found.append(op(f, backend, x, *args)) or x)(x)
+    return jax.tree.map(autograd.tracer.getval, found[0])
 
 
 def slope(g, step):
@@ -141,12 +153,11 @@ def slope(g, step):
     return (8 * (g(step) - g(-step)) - (g(2 * step) - g(-2 * step))) / (12 * step)
 
 
-@pytest.mark.parametrize("name", SUPPLIED)
-@pytest.mark.parametrize(
-    ("expression", "kind"),
-    [(e, float) for e in REAL_AND_COMPLEX + REAL] + [(e, complex) for e in REAL_AND_COMPLEX],
-)
-def test_function_matches_numpy_and_its_differences_in_both_modes_to_second_order(name, expression, kind):
+CASES = [(e, float) for e in REAL_AND_COMPLEX + REAL] + [(e, complex) for e in REAL_AND_COMPLEX]
+
+
+def case(expression, kind):
+    """The function, a point, two tangents and a cotangent."""
     rng = np.random.default_rng(1)
 
     def draw(shape, kind):
@@ -155,24 +166,87 @@ def test_function_matches_numpy_and_its_differences_in_both_modes_to_second_orde
     f = portable(expression)
     x = rng.uniform(0.1, 0.9, (3, 4)) + (1j * rng.uniform(-0.9, 0.9, (3, 4)) if kind is complex else 0)
     dx, du, y = draw(x.shape, kind), draw(x.shape, kind), f(x)
-    dy = draw(y.shape, complex if np.iscomplexobj(y) else float)
-    first = slope(lambda t: f(x + t * dx), 2e-5)
+    return f, x, dx, du, np.asarray(draw(y.shape, complex if np.iscomplexobj(y) else float))
+
+
+@pytest.mark.parametrize("name", SUPPLIED)
+@pytest.mark.parametrize(("expression", "kind"), CASES)
+def test_function_matches_numpy_and_its_differences_in_both_modes_to_second_order(name, expression, kind):
+    f, x, dx, du, dy = case(expression, kind)
+    y, first = f(x), slope(lambda t: f(x + t * dx), 2e-5)
     second = slope(lambda s: slope(lambda t: f(x + t * dx + s * du), 2e-4), 2e-4)
     scale = 1 + np.max(np.abs(y)) + np.max(np.abs(first))
 
     for mode in ("forward", "reverse"):
         backend = ad.backend({"name": name, "mode": mode})
         if mode == "forward":
-            value, got = ad.value_and_pushforward(f, backend, x, dx)
+            value, got = natively(ad.value_and_pushforward, f, backend, x, dx)
             assert_allclose(got, first, rtol=0, atol=1e-8 * scale)
-            got = ad.pushforward(lambda x, b=backend: ad.pushforward(f, b, x, dx), backend, x, du)
+            got = natively(ad.pushforward, lambda x, b=backend: ad.pushforward(f, b, x, dx), backend, x, du)
             assert_allclose(got, second, rtol=1e-5, atol=1e-6 * scale)
         else:
-            value, got = ad.value_and_pullback(f, backend, x, dy)
+            value, got = natively(ad.value_and_pullback, f, backend, x, dy)
             assert_allclose(np.vdot(got, dx).real, np.vdot(dy, first).real, rtol=0, atol=1e-7 * scale)
-            got = ad.pullback(lambda x, b=backend: ad.pullback(f, b, x, dy), backend, x, dx)
+            got = natively(ad.pullback, lambda x, b=backend: ad.pullback(f, b, x, dy), backend, x, dx)
             assert_allclose(np.vdot(got, du).real, np.vdot(dy, second).real, rtol=1e-5, atol=1e-5 * scale)
         assert_allclose(value, y, rtol=0, atol=1e-12 * scale, strict=True)
+
+
+OPTIONS = [
+    "xp.sort(x, axis=0, descending=True, stable=True) + xp.sort(x, kind='heapsort') + xp.sort([v[1], v[0]])[0]",
+    "xp.take_along_axis(x, xp.argsort(x, descending=True)) * xp.clip(x, 0.4) * xp.clip(x, a_min=0.3, a_max=v)",
+    "xp.expand_dims(v) * xp.fft.fftfreq(4, d=v[0], dtype=x.dtype) + xp.fft.rfftfreq(6, dtype=xp.float32)",
+    "xp.nextafter(x, 1.0) * xp.finfo(x).bits * xp.finfo(x[0, 0]).bits / xp.iinfo(xp.argsort(v)).bits",
+    "xp.from_dlpack(x).to_device(x.device) + xp.asarray(x, device=x.device, copy=True) * xp.empty_like(x).ndim",
+    "xp.unique_values(x) * xp.unique_all(x).values + xp.isin(v, x).sum() + xp.linalg.matrix_rank(x, rtol=0.1)",
+    "xp.linalg.pinv(t, rtol=xp.asarray([0.0, 1e-12]))",
+]
+
+
+def check_through_the_front_end(name, expression, kind):
+    f, x, dx, _, dy = case(expression, kind)
+    y, first = f(x), slope(lambda t: f(x + t * dx), 2e-5)
+    scale = 1 + np.max(np.abs(y)) + np.max(np.abs(first))
+    value, got = ad.value_and_pullback(ad.from_numpy(f), name, x, dy)
+    assert_allclose(value, y, rtol=0, atol=1e-12 * scale, strict=True)
+    assert_allclose(np.vdot(got, dx).real, np.vdot(dy, first).real, rtol=0, atol=1e-7 * scale)
+
+
+@pytest.mark.parametrize("name", SUPPLIED)
+@pytest.mark.parametrize(("expression", "kind"), CASES)
+def test_function_works_through_the_front_end(name, expression, kind):
+    check_through_the_front_end(name, expression, kind)
+
+
+@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("expression", OPTIONS)
+def test_the_standards_options_work_through_the_front_end(name, expression):
+    check_through_the_front_end(name, expression, float)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        e
+        for e in REAL_AND_COMPLEX + REAL + OPTIONS[:3]
+        if not re.search(r"unique|nonzero\(x > 0.5\)\]|arange\(x", e)
+    ],
+)
+def test_function_is_traced_through_the_front_end_with_no_values(expression):
+    """Running each on JAX would take minutes. The front end's table is, in a few large programs."""
+    f, x, *_ = case(expression, float)
+    with jax.enable_x64(True):
+        traced = jax.eval_shape(ad.from_numpy(f), x)
+    assert (traced.shape, traced.dtype) == (f(x).shape, f(x).dtype)
+
+
+def test_the_namespace_of_a_numpy_value_has_the_standards_options_and_numpys_names():
+    x = np.array([1.0, 2.0, 1.0, 3.0])
+    xp = ad.namespace(x)
+    assert_array_equal(xp.sort(x, descending=True), [3, 2, 1, 1])
+    assert_array_equal(xp.argsort(x.reshape(2, 2), axis=None, descending=True), [3, 1, 0, 2])
+    assert xp.concatenate is np.concatenate and xp.fft.fft is np.fft.fft and xp.linalg is np.linalg
+    assert xp is ad.namespace({"a": 1.0}) and "median" in dir(xp)
 
 
 STANDARD = {
@@ -195,7 +269,7 @@ def on_traced(name, use, x):
         seen.append(use(ad.namespace(x), x))
         return x.sum()
 
-    ad.gradient(f, name, x)
+    natively(ad.gradient, f, ad.backend(name), x)
     return seen[-1]
 
 
@@ -206,7 +280,7 @@ def test_the_rest_of_the_standard_is_present(name):
         assert [n for n in names.split() if not hasattr(getattr(xp, part) if part else xp, n)] == []
 
 
-@pytest.mark.parametrize("name", SUPPLIED)
+@pytest.mark.parametrize("name", EXACT)
 def test_descending_sort_is_stable(name):
     x = np.array([1.0, 2.0, 1.0, 3.0])
     assert on_traced(name, lambda xp, x: xp.argsort(x, descending=True).tolist(), x) == [3, 1, 0, 2]
@@ -220,7 +294,7 @@ def test_a_singular_matrix_has_its_cofactors_as_the_gradient_of_det(name, mode):
     def f(x):
         return ad.namespace(x).linalg.det(x)
 
-    got = ad.gradient(f, ad.backend({"name": name, "mode": mode}), np.diag([1.0, 2, 3, 0]))
+    got = natively(ad.gradient, f, ad.backend({"name": name, "mode": mode}), np.diag([1.0, 2, 3, 0]))
     assert_allclose(got, np.diag([0, 0, 0, 6]), atol=1e-12)
 
 
@@ -237,11 +311,25 @@ def test_a_singular_matrix_has_its_cofactors_as_the_gradient_of_det(name, mode):
     ],
 )
 def test_second_derivatives_are_right_at_zeros(name, f, x, expected):
-    assert_allclose(ad.hessian(lambda x: f(ad.namespace(x), x), name, np.array(x)), expected, atol=1e-12)
+    for run in (natively, lambda op, *args: op(*args)):
+        got = run(ad.hessian, lambda x: f(ad.namespace(x), x), ad.backend(name), np.array(x))
+        assert_allclose(got, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_new_tensors_take_the_precision_of_x(dtype):
+@pytest.mark.parametrize("name", EXACT)
+def test_a_determinant_of_rank_two_less_than_full_has_its_hessian(name):
+    def f(x):
+        return np.linalg.det(np.diag(x))
+
+    x, expected = np.array([0.0, 2, 0, 3]), np.zeros((4, 4))
+    expected[0, 2] = expected[2, 0] = 6
+    assert_allclose(ad.prepare(ad.hessian, f, name, x + 1)(x), expected)
+
+
+@needs_torch
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_new_tensors_take_the_precision_of_x(precision):
+    dtype = getattr(torch, precision)
     xp = ad.namespace(torch.ones(1, dtype=dtype))
     made = [xp.zeros(2), xp.eye(2), xp.linspace(0, 1, 3), xp.asarray([0.1]), xp.full(2, 0.1), xp.sqrt(2)]
     made += [
@@ -254,12 +342,14 @@ def test_new_tensors_take_the_precision_of_x(dtype):
     assert xp.arange(3).dtype == xp.asarray([1]).dtype == torch.int64
 
 
+@needs_torch
 def test_new_tensors_take_the_device_of_x():
     xp = ad.namespace(torch.ones(1, device="meta"))
     made = [xp.ones(2), xp.linspace(0, 1, 3), xp.asarray([0.1]), xp.arange(3), xp.maximum(xp.ones(2), 0)]
     assert {t.device.type for t in made} == {"meta"}
 
 
+@needs_torch
 def test_the_torch_namespace_works_under_vmap():
     def f(x):
         xp = ad.namespace(x)
@@ -319,6 +409,7 @@ def test_numpy_constants_stand_on_either_side_of_an_operator(name, dtype, mode):
         assert_allclose(got, M + M.T + np.diag(c + 1 + k), atol=20 * np.finfo(dtype).eps)
 
 
+@needs_torch
 def test_mixing_with_numpy_leaves_only_plain_tensors_behind():
     x, kept = torch.ones(4, dtype=torch.float64), []
 
@@ -330,6 +421,7 @@ def test_mixing_with_numpy_leaves_only_plain_tensors_behind():
     assert {type(t) for t in (x, gradient, aux, *kept)} == {torch.Tensor}
 
 
+@needs_torch
 def test_torch_writes_through_a_backward_slice():
     def f(x):
         y = ad.namespace(x).zeros(4)
@@ -358,6 +450,7 @@ def test_writing_into_x_and_arguments_leaves_the_callers_arrays_alone(name, size
 
 
 @pytest.mark.parametrize("target", ["x", "c"])
+@needs_torch
 def test_a_write_through_data_leaves_the_callers_tensors_alone(target):
     def f(x, c):
         (x if target == "x" else c).data.mul_(2)
@@ -369,6 +462,7 @@ def test_a_write_through_data_leaves_the_callers_tensors_alone(target):
     assert (x == 1).all() and (c == 1).all()
 
 
+@needs_torch
 def test_a_write_that_starts_on_a_later_call_is_safe_or_reported():
     def f(x, c):
         if x[0] < 0:
@@ -415,6 +509,7 @@ def test_take_along_axis_refuses_an_index_out_of_range(name, index):
 
 
 @pytest.mark.parametrize("shapes", [((1, 4), (3, 2)), ((3, 4), (1, 2))])
+@needs_torch
 def test_take_along_axis_broadcasts_on_torch(shapes):
     x, index = RNG.normal(size=shapes[0]), RNG.integers(-4, 4, shapes[1])
     found = ad.namespace(torch.ones(1)).take_along_axis(torch.tensor(x), index, axis=-1)

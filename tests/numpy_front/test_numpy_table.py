@@ -88,9 +88,10 @@ def test_entries_compile_on_jax(names):
         check(name, y, np.asarray(dy) @ case(name)[2])
 
 
-# The others may call back into SciPy, which takes a framework that hosts wrapped functions.
+# The others may need more: `nextafter`, or a framework that hosts the wrapped functions of SciPy.
 @pytest.mark.parametrize(
-    "name", [name for name in COMPILING if not re.search("special|stats|i0|erf|gamma|spsolve", name)]
+    "name",
+    [name for name in COMPILING if not re.search("special|stats|i0|erf|gamma|spsolve|nextafter", name)],
 )
 def test_entry_runs_on_a_backend_with_only_the_primitives(name):
     vector, _, dy = case(name)

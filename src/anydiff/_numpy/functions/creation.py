@@ -52,6 +52,11 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     return a if type(a) is Proxy and (a.memory is None or a.flags.c_contiguous) else a.copy()
 
 
+@rule("from_dlpack")
+def from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
+    return asarray(x, copy=copy)
+
+
 @rule("copy")
 def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
     return array_(a)

@@ -11,7 +11,7 @@ from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.functions.ufuncs import root, squared_modulus
 from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.table import rule
+from anydiff._numpy.table import NO_VALUE, rule
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, call, concrete, elementwise, inexact
 from anydiff._values.arrays import to_numpy
@@ -206,12 +206,14 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 @rule("pinv", MODULE)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
     a = from_triangle(a, True) if hermitian else inexact(a)
-    default = max(a.shape[-2:]) * np.finfo(a.dtype).eps
-    return call(
-        "linalg.pinv", a, rtol=float(rcond if rcond is not None else default if rtol is None else rtol)
-    )
+    if rtol is not NO_VALUE:
+        if rcond is not None:
+            raise ValueError("both `rtol` and `rcond`")
+        rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+    cutoff = np.asarray(1e-15 if rcond is None else concrete(rcond), np.finfo(a.dtype).dtype)
+    return call("linalg.pinv", a, rtol=cutoff if cutoff.ndim else float(cutoff))
 
 
 @rule("lstsq", MODULE)

@@ -12,7 +12,13 @@ add(
     None,
     "source",
 )
-add("numpy", "extract geomspace piecewise polyfit real_if_close", None, "source", compiles=False)
+add(
+    "numpy",
+    "extract geomspace piecewise polyfit real_if_close unique_all unique_counts unique_inverse",
+    None,
+    "source",
+    compiles=False,
+)
 add("numpy.fft", "fftshift ifftshift", None, "source")
 add(
     "numpy.linalg",

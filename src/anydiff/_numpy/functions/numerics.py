@@ -9,7 +9,8 @@ import numpy as np
 
 from anydiff._numpy.functions.axes import axes_of
 from anydiff._numpy.functions.indexing import getitem
-from anydiff._numpy.functions.shared import derived
+from anydiff._numpy.functions.shared import derived, held
+from anydiff._numpy.functions.ufuncs import define
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, call, inexact, operand
@@ -42,6 +43,14 @@ def clip(
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = array(a)
     return (np.rint(a * 10.0**decimals) / 10.0**decimals).astype(a.dtype)
+
+
+def _nextafter(a: Any, b: Any) -> Any:
+    value = call("nextafter", held(a), held(b))
+    return np.where(np.isfinite(a), value + (a - held(a)), value)
+
+
+define("numpy", "nextafter", _nextafter)
 
 
 @rule("nan_to_num")

@@ -1,6 +1,6 @@
-"""The derived functions that all backends share, as NumPy code on proxies.
+"""What the rules share: the derived functions of all backends, as NumPy code on proxies, and a few helpers.
 
-A rule runs one of these where a framework's own function might differ from NumPy's, or have wrong derivatives.
+A rule runs a derived function where a framework's own might differ from NumPy's, or have wrong derivatives.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import numpy as np
 
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table
+from anydiff._numpy.proxy import Proxy
 
 
 class _Extended:
@@ -26,3 +27,10 @@ class _Extended:
 
 
 derived = complete_namespace(_Extended(np)).derived
+
+
+def held(a: Any) -> Any:
+    """`a` with no derivative. Unlike `concrete`, it needs no value."""
+    if type(a) is not Proxy:
+        return a
+    return Proxy(a.tracing, a.tracing.framework.stop_gradient(a.native), a.dtype, a.kind)
