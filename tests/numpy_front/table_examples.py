@@ -4,6 +4,9 @@ v, w: vectors of 3; u: of 6; t: a scalar; m: 3 by 3; r: 2 by 3; c: 2 by 3 by 2; 
 s: positive definite, but with triangles that differ. All entries of the real ones lie between 0 and 1, bar s.
 """
 
+import pkgutil
+import re
+
 import numpy as np
 from scipy import interpolate, sparse, stats  # noqa: F401
 
@@ -121,7 +124,7 @@ _EXAMPLES = {
         "cov corrcoef": "f(r), f(v, w)",
         "partition argpartition": "f(u, 2)",
         "unique": "f(v[IDX], return_inverse=True)",
-        "unique_all unique_counts unique_inverse": "f(v[IDX])",
+        "unique_values unique_all unique_counts unique_inverse": "f(v[IDX])",
         "searchsorted": "f(np.sort(u), t)",
         "digitize isin": "f(v, [0.2, 0.5])",
         "argwhere flatnonzero nonzero": "f(r > 0.5)",
@@ -274,3 +277,20 @@ for modules, groups in _EXAMPLES.items():
         for names, expression in groups.items():
             for name in names.split():
                 EXAMPLES.setdefault(f"{module}.{name}", []).append(expression)
+
+
+def leaves(value):
+    if isinstance(value, (tuple, list)):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [np.asarray(value)]
+
+
+def as_function(text, **names):
+    """An expression as a function of `X` that gives a list of arrays."""
+    text = re.sub(r"(?<![\w.'])[a-z](?![\w='])", lambda found: ARRAYS.get(found[0], found[0]), text)
+    return eval(f"lambda x: leaves([{text}])", {**globals(), **names})
+
+
+def example(name, f=None):
+    text = ", ".join(f"({expression})" for expression in EXAMPLES[name])
+    return as_function(text, f=f or pkgutil.resolve_name(name))

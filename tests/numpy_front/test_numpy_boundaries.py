@@ -165,7 +165,7 @@ REFUSED = {
     "scipy.integrate.quad": lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 1)[0],
     "scipy.special.struve": lambda x: scipy.special.struve(1, x),
     "scipy.special.jv": lambda x: scipy.special.jv(x, x[0]),
-    "numpy.nextafter": lambda x: np.nextafter(x, 1),
+    "scipy.special.sici": lambda x: scipy.special.sici(x)[0],
     "CFunctionType": lambda x: C_SIN(x[0]),
     "c_double": lambda x: ctypes.c_double(x[0]).value,
     "tobytes": lambda x: np.frombuffer(x.tobytes()),

@@ -1,12 +1,16 @@
 """Rules at the points and with the options that the table's examples do not reach."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 
 import anydiff as ad
 
 X = np.array([0.7, -0.4, 1.3, 0.2])
-pytestmark = pytest.mark.parametrize("backend", [ad.Jax(), ad.Torch(), ad.Autograd()], ids=lambda b: b.name)
+pytestmark = pytest.mark.parametrize(
+    "backend", [name for name in ("jax", "torch", "autograd") if importlib.util.find_spec(name)]
+)
 
 
 def check(f, backend, jacobian):

@@ -1,38 +1,21 @@
 """Every entry of the table gives NumPy's value, and the derivative that central differences give."""
 
 import functools
-import pkgutil
+import importlib.util
 import re
 
 import autograd
 import jax
 import numpy as np
 import pytest
-import table_examples
 from quick_jit import quick_jit
 from table_entries import ENTRIES
-from table_examples import ARRAYS, EXAMPLES, X
+from table_examples import EXAMPLES, X, example
 
 import anydiff as ad
 from bare_framework import Bare
 
 DIRECTION = np.cos(np.arange(1.0, 13.0))
-
-
-def leaves(value):
-    if isinstance(value, (tuple, list)):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [np.asarray(value)]
-
-
-def example(name):
-    """A function of `X` that gives a list of arrays."""
-    text = ", ".join(f"({expression})" for expression in EXAMPLES[name])
-    text = re.sub(r"(?<![\w.'])[a-z](?![\w='])", lambda found: ARRAYS.get(found[0], found[0]), text)
-    return eval(
-        f"lambda x: leaves([{text}])",
-        {**vars(table_examples), "leaves": leaves, "f": pkgutil.resolve_name(name)},
-    )
 
 
 def test_every_entry_has_an_example():
@@ -63,7 +46,9 @@ def check(name, y, slope):
 
 
 @pytest.mark.parametrize("name", ENTRIES)
-@pytest.mark.parametrize("backend", [ad.Torch(), ad.Autograd()], ids=lambda b: b.name)
+@pytest.mark.parametrize(
+    "backend", [name for name in ("torch", "autograd") if importlib.util.find_spec(name)]
+)
 def test_entry_has_numpys_value_and_derivative(backend, name):
     vector, _, dy = case(name)
     y, dx = ad.value_and_pullback(ad.from_numpy(vector), backend, X, dy)

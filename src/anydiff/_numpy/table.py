@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -9,12 +10,13 @@ import pkgutil
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
 from anydiff._numpy import refusals
 from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.signatures import NO_VALUE, Binder
 from anydiff._numpy.values import find, known, substitute
 from anydiff.errors import DifferentiationError
 
@@ -31,9 +33,6 @@ class Entry(NamedTuple):
     """False if it needs the values, as for a result whose shape depends on them."""
 
 
-NO_VALUE = np._NoValue
-"""What NumPy's own Python code passes on for an option that it was not given."""
-
 ENTRIES: dict[str, Entry] = {}
 
 # An entry is tied to its function once the user has imported the module, so that we never import SciPy.
@@ -49,7 +48,7 @@ def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bo
 
 
 def rule(names: str, module: str = "numpy", *, compiles: bool = True) -> Callable[[F], F]:
-    """Register a rule. It takes the function's own arguments, of which at least one holds a proxy."""
+    """Register a rule. It takes the function's arguments as `signatures` says, and at least one holds a proxy."""
 
     def register(function: F) -> F:
         add(module, names, function, compiles=compiles)
@@ -89,54 +88,75 @@ def _bind_imported() -> None:
 
 def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., Any]:
     """A function that is `rule` when given proxies and `function` otherwise. It takes care of `out`."""
-    parameters = list(inspect.signature(rule).parameters)
-    out_at = parameters.index("out") if "out" in parameters else sys.maxsize
-    assigns = not isinstance(function, np.ufunc)
+    # Signatures are slow to read, so that waits for the first call. Until then no call fits as it is.
+    binder: Binder | None = None
+    positional, drops_out = -1, False
+    keywords: set[str] = set()
+
+    def bound(args: Any, kwargs: Any) -> Any:
+        nonlocal binder, positional, keywords, drops_out
+        if binder is None:
+            binder = Binder(function, rule)
+            keywords, drops_out, positional = binder.keywords, binder.has_out, binder.positional
+        args, options, out = binder(args, kwargs)
+        value = rule(*args, **options)
+        return value if out is None else _assign(out, value)
 
     @functools.wraps(function, assigned=("__name__",), updated=())
     def extended(*args: Any, **kwargs: Any) -> Any:
-        lead = args[0] if args and type(args[0]) is Proxy else find((*args, *kwargs.values()))
-        if lead is None:
+        if args and type(args[0]) is Proxy:
+            lead: Any = args[0]
+        elif len(args) > 1 and type(args[1]) is Proxy:
+            lead = args[1]
+        elif (lead := find((*args, *kwargs.values()) if kwargs else args)) is None:
             return function(*args, **kwargs)
         if lead.tracing.closed:
-            args, kwargs = substitute((args, kwargs), lambda p: p.concrete() if p.tracing.closed else p)
+            args, kwargs = substitute((args, kwargs), _unless_open)
             return extended(*args, **kwargs)
         try:
-            if not kwargs and len(args) <= out_at:
-                return rule(*args)
-            options = {key: value for key, value in kwargs.items() if value is not NO_VALUE}
-            out: Any = (args[out_at] if len(args) > out_at else options.pop("out", None)) if assigns else None
-            value = rule(*args, **options)
-            return value if out is None else _assign(out[0] if isinstance(out, tuple) else out, value)
+            if len(args) <= positional:
+                if not kwargs:
+                    return rule(*args)
+                if drops_out and kwargs.get("out", ...) is None:
+                    del kwargs["out"]
+                for key in kwargs:
+                    if key not in keywords or kwargs[key] is NO_VALUE:
+                        break
+                else:
+                    return rule(*args, **kwargs)
+            return bound(args, kwargs)
         except Exception as error:
             if isinstance(error, (DifferentiationError, Warning)) or error is lead.tracing.failure:
                 raise
-            if (own := _own_error(function, args, kwargs)) is not None:
-                raise own from None
-            refusal = refusals.unsupported(
-                name, f"has no derivative for these arguments ({str(error)[:80]!r})"
-            )
-            refusal.__cause__ = error
-            lead.tracing.fail(refusal)
+            failure = error
+        _raise_own_error(function, args, kwargs, lead)
+        _refuse(name, failure, lead)
 
     return extended
 
 
+def _unless_open(proxy: Proxy) -> Any:
+    return proxy.concrete() if proxy.tracing.closed else proxy
+
+
 def _assign(out: Any, value: Any) -> Any:
+    (out,) = out if isinstance(out, tuple) else (out,)
     if np.shape(value) != out.shape:
         raise ValueError("output array has the wrong shape")
     np.copyto(out, value)
     return out if (found := find(out)) is None else found
 
 
-def _own_error(function: Any, args: Any, kwargs: Any) -> Exception | None:
-    """What the real function raises for such arguments: the user's code may be waiting for just that."""
+def _raise_own_error(function: Any, args: Any, kwargs: Any, lead: Proxy) -> None:
+    """Raise what the real function does for such arguments: the user's code may be waiting for just that."""
+    # Values that are not known are given as ones, which make any matrix singular.
+    spurious = (Warning, np.linalg.LinAlgError) if lead.is_abstract else (Warning,)
     args, kwargs = known((args, kwargs))
-    try:
-        with np.errstate(all="ignore"):
-            function(*args, **kwargs)
-    except Warning:
-        return None
-    except Exception as error:
-        return error
-    return None
+    with contextlib.suppress(*spurious), np.errstate(all="ignore"):
+        function(*args, **kwargs)
+
+
+def _refuse(name: str, cause: Exception, lead: Proxy) -> NoReturn:
+    refusal = refusals.unsupported(name, f"has no derivative for these arguments ({str(cause)[:80]!r})")
+    refusal.__cause__ = cause
+    lead.tracing.fail(refusal)

@@ -11,6 +11,7 @@ from anydiff._numpy.functions import (  # noqa: F401
     linalg,
     listed,
     methods,
+    multivariate,
     numerics,
     polynomials,
     products,

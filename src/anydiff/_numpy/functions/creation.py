@@ -7,87 +7,182 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.shared import derived
+from anydiff._numpy.functions.shared import derived, finite
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.table import add, rule
-from anydiff._numpy.values import array, concrete, dummy, fixed, lift, operand, result, substitute
+from anydiff._numpy.values import array, concrete, dummy, lift, load, operand, result, substitute
+
+
+def order_of(order: Any, default: str) -> Any:
+    letter = default if order is None else order.upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return letter
+
+
+def _layout(a: Any) -> Any:
+    """A NumPy array that lies in memory as `a` does, or `None` if that is plainly C order."""
+    if type(a) is not Proxy:
+        return a
+    return None if a.memory is None or a.locate == a.memory.ids else a.locate()
+
+
+def _has_order(a: Proxy, order: str) -> bool:
+    if order in "AK":
+        return True
+    if (layout := _layout(a)) is not None:
+        return bool(layout.flags[order])
+    return order == "C" or sum(n > 1 for n in a.shape) < 2
+
+
+def laid_out(value: Any, order: str, like: Any = None) -> Any:
+    """`value`, which shares no memory, in `order`. That decides which later calls view it and which copy it."""
+    if type(value) is not Proxy or value.ndim < 2 or order == "C":
+        return value
+    layout = _layout(like)
+    if order == "K" and layout is not None:
+        axes = np.argsort([-abs(stride) for stride in layout.strides], stable=True).tolist()
+    elif order == "F" or (layout is not None and layout.flags.fnc):
+        axes = list(reversed(range(value.ndim)))
+    else:
+        return value
+    if axes == sorted(axes):
+        return value
+    stored = Proxy(value.tracing, value.tracing.xp.permute_dims(value.native, tuple(axes)), value.dtype)
+    return stored.window(value.native, lambda ids: ids.transpose(np.argsort(axes)))
+
+
+def copied(a: Proxy, order: Any = "C") -> Any:
+    return laid_out(Proxy(a.tracing, a.native, a.dtype, a.kind), order_of(order, "C"), a)
+
+
+def check_cast(arrays: Any, dtype: Any, casting: Any) -> None:
+    for given in {a.dtype for a in arrays}:
+        np.empty(0, given).astype(dtype, casting=casting)  # Raises if the cast is not allowed.
 
 
 def astype(
     a: Proxy, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
 ) -> Any:
-    dtype = np.dtype(dtype)
-    if dtype == a.dtype and not copy and a.kind != PYTHON:
+    dtype, order = np.dtype(dtype), order_of(order, "K")
+    if dtype == a.dtype and not copy and a.kind != PYTHON and _has_order(a, order):
         return a
     if dtype.kind in "US":
         return np.asarray(a.shown()).astype(dtype)
     if dtype.kind != "O" and casting != "unsafe":
-        np.empty(0, a.dtype).astype(dtype, casting=casting)  # Raises if the cast is not allowed.
-    return result(a.tracing, lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype), min(a.kind, SCALAR))
+        check_cast([a], dtype, casting)
+    value = lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype)
+    return laid_out(result(a.tracing, value, min(a.kind, SCALAR)), order, a)
 
 
 @rule("array")
-def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **layout: Any) -> Any:
-    a = array(object)
+def array_(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: Any = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    a, order = array(object), order_of(order, "K")
+    copy = getattr(copy, "value", copy)  # SciPy passes an enum, in which 2 stands for `None`.
     if type(a) is not Proxy:
-        return np.array(a, dtype, ndmin=ndmin)
-    if a.kind != ARRAY or getattr(copy, "value", copy) == 1:  # SciPy passes an enum.
+        return np.array(a, dtype, order=order, ndmin=ndmin)
+    if a.kind != ARRAY:
         a = Proxy(a.tracing, a.native, a.dtype, ARRAY)
-    a = a if dtype is None else astype(a, dtype, copy=False)
-    return a if a.ndim >= ndmin else a.reshape((1,) * (ndmin - a.ndim) + a.shape)
+    if copy == 1 and dtype is None:
+        a = copied(a, order)
+    else:
+        a = astype(a, a.dtype if dtype is None else dtype, order, copy=copy == 1)
+    if copy == 0 and a is not load(object):
+        raise ValueError("a copy cannot be avoided")
+    return a if a.ndim >= ndmin else a[(None,) * (ndmin - a.ndim)]
 
 
-@rule("asarray asanyarray asarray_chkfinite")
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **layout: Any) -> Any:
-    return (
-        a
-        if type(a) is Proxy and a.kind == ARRAY and dtype is None and copy is None
-        else array_(a, dtype, copy=copy)
-    )
+@rule("asarray asanyarray")
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
+) -> Any:
+    if type(a) is Proxy and a.kind == ARRAY and dtype is None and order is None and copy is None:
+        return a
+    return array_(a, dtype, copy=copy, order=order)
 
 
-@rule("ascontiguousarray asfortranarray")
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    a = array_(a, dtype, copy=None, ndmin=1)
-    return a if type(a) is Proxy and (a.memory is None or a.flags.c_contiguous) else a.copy()
+@rule("asarray_chkfinite")
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    return finite(asarray(a, dtype, order))
+
+
+def _in_order(order: str) -> Callable[..., Any]:
+    def contiguous(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+        return array_(a, dtype, copy=None, order=order, ndmin=1)
+
+    return contiguous
+
+
+add("numpy", "ascontiguousarray", _in_order("C"))
+add("numpy", "asfortranarray", _in_order("F"))
 
 
 @rule("from_dlpack")
-def from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
+def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Any:
     return asarray(x, copy=copy)
 
 
 @rule("copy")
-def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
-    return array_(a)
+def copy(a: Any, order: Any = "K") -> Any:
+    return array_(a, order=order)
 
 
 @rule("astype")
-def astype_(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+def astype_(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
     return array(x).astype(dtype, copy=copy)
 
 
 @rule("full")
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **layout: Any) -> Any:
-    return np.broadcast_to(array_(fill_value, dtype), concrete(shape)).copy()
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    np.empty(0, order=order)  # Raises unless it is C or F.
+    return np.broadcast_to(array_(fill_value, dtype), concrete(shape)).copy(order_of(order, "C"))
 
 
 @rule("full_like")
-def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None,
-    **layout: Any,
-) -> Any:  # fmt: skip
-    like = np.asarray(substitute(a, dummy))
-    return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", shape: Any = None) -> Any:
+    like = np.empty_like(substitute(a, _likeness), dtype, order, shape=concrete(shape))
+    value = full(like.shape, fill_value, like.dtype)
+    if type(value) is not Proxy:
+        like[...] = value
+        return like
+    return laid_out(value, "K", like)
+
+
+def _likeness(a: Proxy) -> Any:
+    """A NumPy value with the type, shape and layout of `a`."""
+    if a.ndim < 2:
+        return dummy(a)
+    layout = _layout(a)
+    return np.empty(a.shape, a.dtype) if layout is None else np.empty_like(layout, a.dtype)
 
 
 @rule("arange", compiles=False)
-def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
-    plain = np.arange(*concrete(bounds), dtype=dtype, **concrete(named))
-    start = named.get("start", bounds[0] if len(bounds) + ("stop" in named) > 1 else 0)
-    step = named.get("step", bounds[2] if len(bounds) > 2 else 1)
+def arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    start, step = 0 if start is None else start, 1 if step is None else step
+    plain = np.arange(*concrete((start, stop, step)), dtype=dtype)
     return (
-        plain if plain.dtype.kind != "f" else array(start + step * np.arange(len(plain))).astype(plain.dtype)
+        plain
+        if plain.dtype.kind not in "fc"
+        else array(start + step * np.arange(len(plain))).astype(plain.dtype)
     )
 
 
@@ -126,7 +221,14 @@ class Converter(tuple[Any, ...]):
 
 
 def _by_type(name: str) -> Callable[..., Any]:
-    return lambda *args, **kwargs: getattr(np, name)(*substitute(args, dummy), **fixed(kwargs, name))
+    stand_in = _likeness if name.endswith("_like") else dummy
+
+    def by_type(*args: Any, **kwargs: Any) -> Any:
+        if "shape" in kwargs:
+            kwargs["shape"] = concrete(kwargs["shape"])
+        return getattr(np, name)(*substitute(args, stand_in), **substitute(kwargs, stand_in))
+
+    return by_type
 
 
 _BY_TYPE = """zeros_like ones_like empty_like shape ndim size result_type can_cast common_type isscalar

@@ -13,9 +13,12 @@ from anydiff._numpy.values import array, call, concrete
 
 
 def _along(name: str) -> Callable[..., Any]:
-    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None, **speed: Any) -> Any:
+    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
         a = array(a)
-        dtype = np.result_type(a.dtype, 1.0 if name in ("rfft", "ihfft") else 1j)
+        is_real = name in ("rfft", "ihfft")
+        if is_real and a.dtype.kind == "c":
+            raise TypeError("a real transform of complex numbers")
+        dtype = np.result_type(a.dtype, 1.0 if is_real else 1j)
         n = None if n is None else int(concrete(n))
         return call(f"fft.{name}", a, dtype=dtype, n=n, axis=axis, norm=norm or "backward")
 
@@ -23,7 +26,8 @@ def _along(name: str) -> Callable[..., Any]:
 
 
 def _over(name: str, default: Any) -> Callable[..., Any]:
-    def transform(a: Any, s: Any = None, axes: Any = default, norm: Any = None, **speed: Any) -> Any:
+    def transform(a: Any, s: Any = None, axes: Any = default, norm: Any = None) -> Any:
+        s, axes = (None if v is None else np.atleast_1d(concrete(v)).tolist() for v in (s, axes))
         return getattr(derived.fft, f"{name}n")(a, s, axes, norm)
 
     return transform

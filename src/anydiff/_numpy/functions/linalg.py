@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from anydiff._numpy.functions.axes import axes_of
-from anydiff._numpy.functions.shared import derived
-from anydiff._numpy.functions.ufuncs import root, squared_modulus
+from anydiff._numpy.functions.reductions import root_of_squares
+from anydiff._numpy.functions.shared import branch, derived, held, peek
+from anydiff._numpy.functions.ufuncs import squared_modulus
 from anydiff._numpy.memory import Undefined
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.table import NO_VALUE, rule
+from anydiff._numpy.signatures import NO_VALUE
+from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, concrete, elementwise, inexact
-from anydiff._values.arrays import to_numpy
+from anydiff._numpy.values import array, call, concrete, inexact
 
 MODULE = "numpy.linalg"
 
 # Elimination in array operations is slow. Up to these orders it gives the determinant of any matrix that is
 # not known yet, and of one that is nearly singular. Beyond them it is kept for those that are exactly so.
 _MOST_UNKNOWN, _MOST_NEARLY_SINGULAR = 12, 64
+_IS_LOWER = {"L": True, "U": False}
 
 
 def adjoint(a: Any) -> Any:
@@ -36,7 +39,7 @@ def from_triangle(a: Any, lower: bool) -> Any:
 
 def _checked(value: Any, function: Any, *operands: Any) -> Any:
     """JAX gives NaN or infinity where NumPy raises LinAlgError, which the user's code may be waiting for."""
-    known = to_numpy(value.native) if type(value) is Proxy else None
+    known = peek(value) if type(value) is Proxy else None
     if known is not None and not np.isfinite(known).all():
         function(*concrete(operands))
     return value
@@ -93,7 +96,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 @rule("eigh", MODULE)
 def eigh(a: Any, UPLO: Any = "L") -> Any:
-    values, vectors = call("linalg.eigh", from_triangle(a, UPLO.upper() == "L"))
+    values, vectors = call("linalg.eigh", from_triangle(a, _IS_LOWER[UPLO.upper()]))
     vectors = _like_numpy(vectors, -2, lambda m: np.linalg.eigh(m, UPLO)[1], a)[0]
     return _result_class("eigh")(values, _unless_repeated(vectors, values))
 
@@ -111,15 +114,22 @@ def _unless_repeated(vectors: Any, values: Any) -> Any:
     if type(is_repeated) is Proxy:
         return vectors * np.where(is_repeated, np.nan, 1).astype(values.dtype)
     if is_repeated.any():
-        vectors, key = vectors.copy(), np.broadcast_to(is_repeated, vectors.shape)
-        piece = Undefined((), "the vector of a repeated eigenvalue or singular value", "has no derivative")
-        vectors.shared().write(vectors.locate(), key, piece)
+        return undefined(vectors, is_repeated, "the vector of a repeated eigenvalue or singular value")
     return vectors
+
+
+def undefined(a: Proxy, where: Any, what: str) -> Proxy:
+    """A copy of `a` in which some entries may be carried along, but not used."""
+    copy: Proxy = a.copy()
+    copy.shared().write(
+        copy.locate(), np.broadcast_to(where, a.shape), Undefined((), what, "has no derivative")
+    )
+    return copy
 
 
 def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, Any]:
     """Vectors with the signs that NumPy's LAPACK picks, if their values are known, and those signs."""
-    known = to_numpy(vectors.native) if type(vectors) is Proxy else None
+    known = peek(vectors) if type(vectors) is Proxy else None
     if known is None or known.dtype.kind == "c":
         return vectors, np.ones((1, 1), np.finfo(vectors.dtype).dtype)
     signs = np.where(np.sum(known * function(concrete(a)), axis, keepdims=True) < 0, -1, 1).astype(
@@ -130,27 +140,39 @@ def _like_numpy(vectors: Any, axis: int, function: Any, a: Any) -> tuple[Any, An
 
 @rule("eigvalsh", MODULE)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return call("linalg.eigvalsh", from_triangle(a, UPLO.upper() == "L"))
+    return call("linalg.eigvalsh", from_triangle(a, _IS_LOWER[UPLO.upper()]))
+
+
+def eigenpairs(a: Any, b: Any, values: Any, start: Any) -> tuple[Any, Any]:
+    """The solutions of `a @ v = value * b @ v`, by Newton's method from LAPACK's `values` and vectors.
+
+    Three steps make the first seven derivatives exact. A `b` that is `None` is the identity.
+    """
+    eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
+    tolerance = np.sqrt(np.finfo(values.dtype).eps) * np.max(abs(values), -1, keepdims=True)
+    if not np.isfinite(values).all() or np.any(
+        abs(values[..., None] - values[..., None, :])[..., eye == 0] <= tolerance
+    ):
+        refuse("numpy.linalg.eig", "has no derivative at a repeated eigenvalue, or an infinite one")
+
+    def in_basis(vectors: Any) -> Any:
+        return np.linalg.solve(vectors if b is None else b @ vectors, a @ vectors)
+
+    for _ in range(3):
+        near = in_basis(vectors)
+        values = np.diagonal(near, 0, -2, -1)
+        vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
+    values = np.diagonal(in_basis(vectors), 0, -2, -1).copy()
+    # LAPACK's vectors have length 1, and their largest entry is real.
+    largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
+    phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))
+    return values, vectors / (phase * norm(vectors, axis=-2, keepdims=True))
 
 
 @rule("eig", MODULE, compiles=False)
 def eig(a: Any) -> Any:
-    """Newton's method from NumPy's answer. Three steps make the first seven derivatives exact."""
     a = inexact(a)
-    values, start = np.linalg.eig(concrete(a))
-    eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
-    gaps = abs(values[..., None] - values[..., None, :])[..., eye == 0]
-    if np.any(gaps <= np.sqrt(np.finfo(values.dtype).eps) * np.max(abs(values))):
-        refuse("numpy.linalg.eig", "has no derivative at a repeated eigenvalue")
-    for _ in range(3):
-        near = np.linalg.solve(vectors, a @ vectors)
-        values = np.diagonal(near, 0, -2, -1)
-        vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
-    values = np.diagonal(np.linalg.solve(vectors, a @ vectors), 0, -2, -1).copy()
-    # LAPACK's vectors have length 1, and their largest entry is real.
-    largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
-    phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))
-    return _result_class("eig")(values, vectors / (phase * norm(vectors, axis=-2, keepdims=True)))
+    return _result_class("eig")(*eigenpairs(a, None, *np.linalg.eig(concrete(a))))
 
 
 @rule("eigvals", MODULE, compiles=False)
@@ -159,17 +181,18 @@ def eigvals(a: Any) -> Any:
 
 
 @rule("svd", MODULE)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     a = inexact(a)
-    if hermitian:
-        raise TypeError("hermitian=True")
-    if not compute_uv:
-        return call("linalg.svdvals", a)
+    return svd_like(np.linalg.svd, a, full_matrices) if compute_uv else call("linalg.svdvals", a)
+
+
+def svd_like(plain_svd: Any, a: Any, full_matrices: bool) -> Any:
+    """The decomposition with the signs that `plain_svd` picks."""
     u, s, vh = call("linalg.svd", a, full_matrices=False)
-    u, signs = _like_numpy(u, -2, lambda m: np.linalg.svd(m, full_matrices=False)[0], a)
+    u, signs = _like_numpy(u, -2, lambda m: plain_svd(m, full_matrices=False)[0], a)
     vh = vh * np.swapaxes(signs, -1, -2)
     if full_matrices and a.shape[-2] != a.shape[-1]:
-        plain = np.linalg.svd(concrete(a))
+        plain = plain_svd(concrete(a))
         u, vh = _completed(u, plain[0]), adjoint(_completed(adjoint(vh), adjoint(plain[2])))
     return _result_class("svd")(
         _unless_repeated(u, s), s, _transposed_unread(_unless_repeated(_transposed_unread(vh), s))
@@ -213,7 +236,22 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_V
             raise ValueError("both `rtol` and `rcond`")
         rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
     cutoff = np.asarray(1e-15 if rcond is None else concrete(rcond), np.finfo(a.dtype).dtype)
-    return call("linalg.pinv", a, rtol=cutoff if cutoff.ndim else float(cutoff))
+    return _pseudoinverse(a, cutoff)
+
+
+def _pseudoinverse(a: Any, cutoff: Any) -> Any:
+    """A framework's derivative takes the singular values that are cut off for zeros, so it serves only if they are."""
+
+    def own(a: Any) -> Any:
+        return call("linalg.pinv", a, rtol=cutoff if cutoff.ndim else float(cutoff))
+
+    noise = np.finfo(a.dtype).eps * 1000 * max(a.shape[-2:])
+    if np.all(cutoff <= noise):
+        return own(a)
+    s = np.linalg.svdvals(held(a))
+    is_cut = np.any((s > noise * s[..., :1]) & (s <= cutoff[..., None] * s[..., :1]), -1)[..., None, None]
+    distinct = np.eye(*a.shape[-2:], dtype=a.dtype) * np.linspace(1, 0.5, a.shape[-1], dtype=cutoff.dtype)
+    return branch(is_cut, [a], (functools.partial(derived.linalg.pinv, rtol=cutoff), distinct), (own, None))
 
 
 @rule("lstsq", MODULE)
@@ -222,7 +260,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     (m, n), eps = a.shape, np.finfo(a.dtype).eps
     rcond = eps * max(m, n) if rcond is None else rcond if rcond >= 0 else eps
     x, s = np.linalg.pinv(a, rcond) @ b, np.linalg.svd(a, compute_uv=False)
-    rank = np.sum(s > rcond * s[0])
+    rank = np.sum(s > rcond * s[0]).astype(np.int32)
     residuals = np.sum(squared_modulus(b - a @ x).reshape(m, -1), 0)
     # NumPy gives none below full rank. While compiling, the shape cannot depend on the rank.
     return x, residuals if m > n and (type(rank) is Proxy or rank == n) else residuals[:0], rank, s
@@ -233,11 +271,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     a = inexact(x)
     axes = axes_of(a, axis)
     is_euclidean = (ord, len(axes)) in ((2, 1), (None, 1), (None, 2), ("fro", 2), ("f", 2))
-    if type(a) is not Proxy or not (is_euclidean or (ord is None and axis is None)):
+    if not (is_euclidean or (ord is None and axis is None)):
         return derived.linalg.norm(a, ord, axis, keepdims)[()]
-    # As one step, which a power can undo: the square of a norm is smooth at zero.
-    total = np.sum(squared_modulus(a), axes, keepdims=keepdims)
-    return elementwise(total.tracing, root, [total], [total.dtype], True)
+    return root_of_squares(np.sum(squared_modulus(a), axes, keepdims=keepdims))
 
 
 @rule("cond", MODULE)

@@ -14,7 +14,7 @@ add(
 )
 add(
     "numpy",
-    "extract geomspace piecewise polyfit real_if_close unique_all unique_counts unique_inverse",
+    "extract geomspace piecewise polyfit real_if_close unique_values unique_all unique_counts unique_inverse",
     None,
     "source",
     compiles=False,

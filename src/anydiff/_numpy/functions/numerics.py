@@ -13,16 +13,16 @@ from anydiff._numpy.functions.shared import derived, held
 from anydiff._numpy.functions.ufuncs import define
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.table import rule
-from anydiff._numpy.values import array, call, inexact, operand
+from anydiff._numpy.values import array, call, inexact, load, operand
 
 # A kernel up to this long is applied as a sum of shifted slices; a longer one as a product with the windows.
 _SHORT_KERNEL = 16
 
 
 @rule("clip")
-def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("both kinds of bounds")
     a, low, high = array(a), min if a_min is None else a_min, max if a_max is None else a_max
     # `where`, not `maximum`, which would halve the derivative at a point that lies on a bound.
     value = a
@@ -40,7 +40,7 @@ def clip(
 
 
 @rule("round around")
-def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+def round_(a: Any, decimals: int = 0) -> Any:
     a = array(a)
     return (np.rint(a * 10.0**decimals) / 10.0**decimals).astype(a.dtype)
 
@@ -59,7 +59,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     value = derived.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
     if not copy:
         np.copyto(a, value)
-    return value[()]
+    return value[()] if copy or not a.ndim else load(a)
 
 
 @rule("sinc")

@@ -13,10 +13,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from anydiff._numpy import refusals
 from anydiff._numpy.functions.axes import along, axes_of
 from anydiff._numpy.functions.shared import derived
+from anydiff._numpy.functions.ufuncs import root
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, inexact, known
+from anydiff._numpy.values import array, call, elementwise, fixed, inexact, known
 
 
 def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neutral: Any = None) -> Any:
@@ -41,7 +42,6 @@ def _total(name: str, pairwise: Any, neutral: int) -> Callable[..., Any]:
         a: Any,
         axis: Any = None,
         dtype: Any = None,
-        out: Any = None,
         keepdims: Any = False,
         initial: Any = None,
         where: Any = True,
@@ -50,7 +50,7 @@ def _total(name: str, pairwise: Any, neutral: int) -> Callable[..., Any]:
         if is_plain and type(a) is Proxy and a.dtype.kind == "f":
             return Proxy(a.tracing, getattr(a.tracing.xp, name)(a.native), a.dtype)
         value = _reduce(name, _summand(a, dtype), axis, keepdims, where, neutral)
-        return value if initial is None else pairwise(value, initial)
+        return value if initial is None else pairwise(value, array(initial).astype(value.dtype))
 
     return total
 
@@ -59,7 +59,6 @@ def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
     def extreme(
         a: Any,
         axis: Any = None,
-        out: Any = None,
         keepdims: Any = False,
         initial: Any = None,
         where: Any = True,
@@ -70,15 +69,13 @@ def _extreme(name: str, pairwise: Any) -> Callable[..., Any]:
         if not a.size:
             return getattr(np, name)(np.zeros(a.shape, a.dtype), axis, keepdims=keepdims, initial=initial)
         value = _reduce(name, a if where is True else np.where(where, a, initial), axis, keepdims)
-        return value if initial is None else pairwise(value, initial)
+        return value if initial is None else pairwise(value, array(initial).astype(value.dtype))
 
     return extreme
 
 
 def _logical(name: str) -> Callable[..., Any]:
-    def logical(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-    ) -> Any:
+    def logical(a: Any, axis: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
         if getattr(a, "repeats", False) and axis is None and a.concrete().all() == (name == "all"):
             refuse(*refusals.CACHE_HIT)
         return _reduce(name, array(a).astype(bool), axis, keepdims, where, name == "all")
@@ -100,15 +97,16 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _samples(a: Any, dtype: Any) -> Any:
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
-        raise TypeError("a mean in integers")
-    return inexact(a) if dtype is None else array(a).astype(dtype)
+    a = inexact(a)
+    if dtype is None:
+        return a
+    if not np.can_cast(a.dtype, dtype, "same_kind"):
+        raise TypeError(f"a mean of {a.dtype} in {np.dtype(dtype)}")
+    return a.astype(dtype)
 
 
 @rule("mean")
-def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
+def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
     return derived.mean(_samples(a, dtype), axis, keepdims=keepdims, where=where)
 
 
@@ -117,18 +115,31 @@ def var(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
-    out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
-    **options: Any,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
 ) -> Any:
-    return derived.var(_samples(a, dtype), axis, ddof=ddof, keepdims=keepdims, **options)
+    if correction is not None and ddof:
+        raise ValueError("both `ddof` and `correction`")
+    ddof = fixed(ddof if correction is None else correction, "the degrees of freedom of numpy.var")
+    value = derived.var(_samples(a, dtype), axis, ddof=ddof, keepdims=keepdims, where=where, mean=mean)
+    return value if dtype is None else value.astype(dtype, copy=False)
+
+
+def root_of_squares(total: Any) -> Any:
+    """Its slope at 0 is 0. It is one step, which a power can undo, so that its square is smooth there."""
+    if type(total) is not Proxy:
+        return np.sqrt(total)
+    return elementwise(total.tracing, root, [total], [total.dtype], True)
 
 
 @rule("std")
-@functools.wraps(var, assigned=())  # The table finds `out` in the signature.
+@functools.wraps(var, assigned=())  # It has the same parameters.
 def std(*args: Any, **options: Any) -> Any:
-    return np.sqrt(var(*args, **options))
+    return root_of_squares(var(*args, **options))
 
 
 @rule("average")
@@ -150,18 +161,18 @@ def average(
 
 
 @rule("ptp")
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def ptp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @rule("cumsum")
-def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     a, axis = along(_summand(a, dtype), axis)
     return call("cumulative_sum", a, axis=axis)
 
 
 @rule("cumprod")
-def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return np.multiply.accumulate(*along(_summand(a, dtype), axis))
 
 
@@ -173,8 +184,33 @@ def _skipping(function: Any) -> Callable[..., Any]:
     return lambda a, *args, where=True, **kwargs: function(a, *args, where=~np.isnan(a) & where, **kwargs)
 
 
+def _nan_spread(function: Any) -> Callable[..., Any]:
+    """With no degrees of freedom these give NaN, where `var` and `std` give infinity."""
+
+    def spread(a: Any, *args: Any, **kwargs: Any) -> Any:
+        value = _skipping(function)(a, *args, **kwargs)
+        return np.where(np.isinf(value), np.nan, value)[()]
+
+    return spread
+
+
+def _nan_position(function: Any, neutral: float) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        is_nan = np.isnan(a)
+        if type(is_nan) is not Proxy and np.any(np.all(is_nan, axis)):
+            raise ValueError("All-NaN slice encountered")
+        return function(np.where(is_nan, neutral, a), axis, keepdims=keepdims)
+
+    return position
+
+
 def _nan_extreme(pairwise: Any) -> Callable[..., Any]:
-    return lambda a, axis=None, out=None, keepdims=False: pairwise.reduce(a, axis, keepdims=keepdims)
+    def extreme(
+        a: Any, axis: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        return pairwise.reduce(a, axis, keepdims=keepdims, initial=initial, where=where)
+
+    return extreme
 
 
 for _name, _rule in {
@@ -182,11 +218,11 @@ for _name, _rule in {
     "nanprod": _filled(np.prod, 1),
     "nancumsum": _filled(np.cumsum, 0),
     "nancumprod": _filled(np.cumprod, 1),
-    "nanargmax": _filled(np.argmax, -np.inf),
-    "nanargmin": _filled(np.argmin, np.inf),
+    "nanargmax": _nan_position(np.argmax, -np.inf),
+    "nanargmin": _nan_position(np.argmin, np.inf),
     "nanmean": _skipping(np.mean),
-    "nanvar": _skipping(np.var),
-    "nanstd": _skipping(np.std),
+    "nanvar": _nan_spread(np.var),
+    "nanstd": _nan_spread(np.std),
     "nanmax": _nan_extreme(np.fmax),
     "nanmin": _nan_extreme(np.fmin),
 }.items():

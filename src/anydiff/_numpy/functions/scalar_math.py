@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,9 @@ from anydiff._numpy import table
 from anydiff._numpy.functions import special
 from anydiff._numpy.functions.methods import item
 from anydiff._numpy.functions.python import number
+from anydiff._numpy.functions.scipy_linalg import length
 from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.values import array, concrete, find, on_concrete
+from anydiff._numpy.values import concrete, find, inexact, on_concrete
 from anydiff._values.arrays import to_numpy
 
 
@@ -34,6 +36,12 @@ def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callabl
     return rule
 
 
+def _distance(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return item(length(inexact(p) - inexact(q)))
+
+
 _SAME = "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh"
 _REAL = "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians"
 _SHARED: dict[str, Any] = {
@@ -45,15 +53,15 @@ _FORMULAS: dict[str, dict[str, Any]] = {
         **_SHARED,
         **{name: getattr(np, name) for name in _REAL.split()},
         **{"erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln},
-        "hypot": lambda *xs: np.hypot(*xs) if len(xs) == 2 else np.linalg.norm(array(xs)),
+        "hypot": lambda *xs: np.hypot(*xs) if len(xs) == 2 else length(inexact(xs)),
     },
     "cmath": {**_SHARED, "phase": np.angle, "rect": lambda r, phi: r * np.exp(1j * phi)},
 }
 for _module, _formulas in _FORMULAS.items():
     for _name, _formula in _formulas.items():
         table.add(_module, _name, _scalar_rule(_module, _name, _formula))
-table.add("math", "dist", lambda p, q: item(np.linalg.norm(array(p) - array(q))))
-table.add("math", "ldexp", lambda x, i: x * 2.0**i)
+table.add("math", "dist", _distance)
+table.add("math", "ldexp", lambda x, i, /: x * 2.0 ** operator.index(i))
 
 
 for _name in ("ceil", "floor", "trunc", "isclose"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.functions.indexing import getitem
+from anydiff._numpy.functions.shared import peek
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, inexact
 
@@ -37,6 +38,9 @@ def pdist(X: Any, metric: str = "euclidean") -> Any:
 @rule("squareform", DISTANCE)
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     a = array(X)
+    known = peek(a)
+    # Raises for a matrix that is not one of distances, or for the wrong direction.
+    sys.modules[DISTANCE].squareform(np.zeros(a.shape) if known is None else known, force, checks)
     if a.ndim == 2:
         return a[np.triu_indices(len(a), 1)]
     return np.append(np.zeros(1, a.dtype), a)[sys.modules[DISTANCE].squareform(np.arange(1, len(a) + 1))]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from anydiff._numpy.functions.creation import asarray
+from anydiff._numpy.functions.creation import asarray, check_cast, order_of
 from anydiff._numpy.functions.indexing import move
 from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import ARRAY, Proxy
@@ -23,6 +23,7 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
     a, shape = asarray(a), concrete(newshape if shape is None else shape)
     if type(a) is not Proxy:
         return a.reshape(shape, order=order)
+    order = order_of(order, "C")
     if order in ("A", "K") and a.ndim > 1:
         refuse(
             f"a reshape with order={order!r}",
@@ -35,20 +36,22 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
     value = a.tracing.xp.reshape(a.native, shape)
     if not copy and (a.memory is None or a.locate == a.memory.ids or _reshapes_in_place(a.locate(), shape)):
         return a.window(value, lambda ids: ids.reshape(shape))
+    if copy is False:
+        raise ValueError("a copy cannot be avoided")
     return Proxy(a.tracing, value, a.dtype, ARRAY)
 
 
 def _reshapes_in_place(ids: Any, shape: tuple[int, ...]) -> bool:
-    return bool(np.may_share_memory(ids.reshape(shape), ids))
+    return not ids.size or bool(np.may_share_memory(ids.reshape(shape), ids))
 
 
 @rule("ravel")
 def ravel(a: Any, order: Any = "C") -> Any:
-    a = asarray(a)
+    a, order = asarray(a), order_of(order, "C")
     is_view = (
         type(a) is not Proxy or (a.memory is None and order != "F") or a.flags["F" if order == "F" else "C"]
     )
-    return reshape(a, -1, order, copy=not is_view)
+    return reshape(a, -1, order, copy=None if is_view else True)
 
 
 @rule("transpose")
@@ -82,7 +85,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 
 @rule("broadcast_to")
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+def broadcast_to(array: Any, shape: Any) -> Any:
     a = asarray(array)
     shape = np.broadcast_to(blank(a), concrete(shape)).shape
     if type(a) is not Proxy:
@@ -91,29 +94,38 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 
 
 @rule("broadcast_arrays")
-def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+def broadcast_arrays(*args: Any) -> Any:
     arrays = [asarray(a) for a in args]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
 
 
+def _joined_dtype(arrays: list[Any], dtype: Any, casting: Any) -> Any:
+    common = np.result_type(*{a.dtype for a in arrays}) if dtype is None else np.dtype(dtype)
+    if dtype is not None or casting != "same_kind":
+        check_cast(arrays, common, casting)
+    return common
+
+
 @rule("concatenate")
 def concatenate(
-    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     arrays = [array(a).reshape(-1) if axis is None else array(a) for a in arrays]
-    dtype = np.result_type(*{a.dtype for a in arrays}) if dtype is None else np.dtype(dtype)
+    dtype = _joined_dtype(arrays, dtype, casting)
     axis = normalize_axis_index(axis or 0, arrays[0].ndim)
     if len({(a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in arrays}) > 1:
         raise ValueError("the arrays do not fit together")
-    trace: Any = trace_of(arrays)
+    if (trace := trace_of(arrays)) is None:
+        return np.concatenate(arrays, axis, dtype=dtype, casting=casting)
     return result(trace, trace.xp.concat([lift(trace, a, dtype) for a in arrays], axis=axis))
 
 
 @rule("stack")
-def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = None) -> Any:
-    stacked = asarray(list(arrays), dtype)
-    return np.moveaxis(stacked, 0, axis) if axis else stacked
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    arrays = [array(a) for a in arrays]
+    stacked = asarray(arrays, _joined_dtype(arrays, dtype, casting))
+    return np.moveaxis(stacked, 0, axis) if operator.index(axis) else stacked
 
 
 @rule("roll")

@@ -5,6 +5,7 @@ A rule runs a derived function where a framework's own might differ from NumPy's
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -34,3 +35,41 @@ def held(a: Any) -> Any:
     if type(a) is not Proxy:
         return a
     return Proxy(a.tracing, a.tracing.framework.stop_gradient(a.native), a.dtype, a.kind)
+
+
+def peek(a: Any) -> Any:
+    """The value of `a` if it is known, and else `None`."""
+    return a.tracing.peek(a.native) if type(a) is Proxy else a
+
+
+def finite(a: Any, is_checked: bool = True) -> Any:
+    """`a`, after the check that SciPy makes of its arguments. That is skipped while compiling."""
+    if is_checked and (known := peek(a)) is not None and not np.isfinite(known).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+Arm = tuple[Callable[..., Any], *tuple[Any, ...]]
+"""A formula, and for each argument a constant at which it is smooth, or `None` if it is so at any."""
+
+
+def branch(condition: Any, arguments: Sequence[Any], first: Arm, second: Arm) -> Any:
+    """One formula of `arguments` where `condition`, and another elsewhere. They may return tuples.
+
+    Each is given harmless numbers where it is not taken, so that no derivative there is NaN. One that is known
+    to be taken nowhere is skipped.
+    """
+    if type(condition) is not Proxy:
+        if condition.all():
+            return first[0](*arguments)
+        if not condition.any():
+            return second[0](*arguments)
+    values = []
+    for (formula, *numbers), is_taken in ((first, condition), (second, ~condition)):
+        pairs = zip(arguments, numbers, strict=True)
+        values.append(
+            formula(*[a if number is None else np.where(is_taken, a, number) for a, number in pairs])
+        )
+    if isinstance(values[0], tuple):
+        return tuple(np.where(condition, a, b) for a, b in zip(*values, strict=True))
+    return np.where(condition, *values)

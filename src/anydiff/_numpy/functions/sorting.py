@@ -17,29 +17,33 @@ _SELECTING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation
 
 
 @rule("argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = False) -> Any:
+    if kind is not None:
+        np.sort([], kind=kind, stable=stable)  # Raises if there is no such kind.
     a, axis = along(array(a), axis)
+    if descending:  # NaN still comes last.
+        a = -a if a.dtype.kind in "fc" else ~a
     if a.dtype.kind == "c":
         return np.argsort(concrete(a), axis, kind, stable=stable)
     return call("argsort", a, axis=axis, stable=True)
 
 
 @rule("sort")
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = False) -> Any:
     a, axis = along(array(a), axis)
-    return take_along_axis(a, argsort(a, axis), axis)
+    return take_along_axis(a, argsort(a, axis, kind, stable=stable, descending=descending), axis)
 
 
 @rule("partition", compiles=False)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     # Only NumPy knows the order in which it leaves the entries on either side.
     a, axis = along(array(a), axis)
-    plain = np.partition(concrete(a), concrete(kth), axis)
+    plain = np.partition(concrete(a), concrete(kth), axis, kind)
     return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis), axis), axis)
 
 
 def _position(name: str) -> Callable[..., Any]:
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         return call(name, a, axis=axis, keepdims=keepdims)
 
     return position
@@ -50,7 +54,8 @@ add("numpy", "argmin", _position("argmin"))
 
 
 @rule("searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    np.empty(0).searchsorted(0, side)  # Raises if there is no such side.
     a, v = array(a), array(v)
     return call(
         "searchsorted", a if sorter is None else getitem(a, sorter), v.reshape(-1), side=side
@@ -58,10 +63,23 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 
 @rule("unique", compiles=False)
-def unique(ar: Any, return_index: bool = False, *flags: Any, axis: Any = None, **options: Any) -> Any:
-    _, first, *rest = np.unique(concrete(ar), True, *flags, axis=axis, **options)
-    values = np.take(ar, first, axis)
-    return (values, *[first] * return_index, *rest) if return_index or rest else values
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    plain: Any = np.unique
+    _, first, *rest = plain(concrete(ar), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    if return_index or rest:
+        return np.take(ar, first, axis), *[first] * bool(return_index), *rest
+    if not sorted and axis is None:  # Only NumPy knows the order that it gives them then.
+        first = first[np.argsort(np.argsort(plain(concrete(ar), equal_nan=equal_nan, sorted=False)))]
+    return np.take(ar, first, axis)
 
 
 def _order_statistic(pick: Callable[[Any], Any], a: Any, axis: Any, keepdims: Any) -> Any:
@@ -75,15 +93,7 @@ def _order_statistic(pick: Callable[[Any], Any], a: Any, axis: Any, keepdims: An
 
 
 @rule("quantile")
-def quantile(
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    out: Any = None,
-    overwrite_input: Any = False,
-    method: Any = "linear",
-    keepdims: Any = False,
-) -> Any:
+def quantile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
     q = array(q)
     if type(q) is np.ndarray:
         np.quantile([0.0], q)  # Raises if it is out of range.
@@ -107,14 +117,12 @@ def quantile(
 
 
 @rule("percentile")
-def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-    return quantile(a, array(q) / 100, *args, **options)
+def percentile(a: Any, q: Any, axis: Any = None, method: Any = "linear", keepdims: Any = False) -> Any:
+    return quantile(a, array(q) / 100, axis, method, keepdims)
 
 
 @rule("median")
-def median(
-    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
-) -> Any:
+def median(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     def middle(ordered: Any) -> Any:
         return np.mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], 0)
 

@@ -65,7 +65,7 @@ def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Any:
 
 
 @rule("spsolve", "scipy.sparse.linalg")
-def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+def spsolve(A: Any, b: Any) -> Any:
     if not is_sparse(A):
         return np.linalg.solve(A, b)
     x = solve_factored(

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.linalg import from_triangle
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, inexact
@@ -70,9 +67,7 @@ for _name in ("pmf", "logpmf"):
 
 @rule("apply_where", "scipy._lib.array_api_extra")
 @rule("apply_where", "scipy._external.array_api_extra")
-def apply_where(
-    cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
-) -> Any:
+def apply_where(cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None) -> Any:
     """How SciPy's densities select a formula."""
     cond, *arrays = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
     first, second = Proxy.handle("python", f1), Proxy.handle("python", f2 or (lambda *_: fill_value))
@@ -80,34 +75,3 @@ def apply_where(
         return np.broadcast_to((first if cond.all() else second)(*arrays), cond.shape).copy()
     with np.errstate(all="ignore"):
         return np.where(cond, first(*[np.where(cond, a, 1) for a in arrays]), second(*arrays))
-
-
-def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1) -> Any:
-    """By a Cholesky factor. SciPy's eigenvectors have no derivative at a covariance such as `s * I`."""
-    x, cov = inexact(x), inexact(cov)
-    n = np.size(mean) if mean is not None else len(cov) if cov.ndim else 1
-    factor = np.linalg.cholesky(
-        from_triangle(cov if cov.ndim == 2 else cov * np.eye(n, dtype=cov.dtype), True)
-    )
-    x = x.reshape(-1, 1) if n == 1 and x.ndim < 2 else x
-    deviation = x if mean is None else x - np.ravel(mean)
-    white = np.linalg.solve(factor, deviation.reshape(-1, n).T)
-    value = (
-        -np.sum(white * white, 0) / 2 - np.sum(np.log(np.diagonal(factor))) - n / 2 * math.log(2 * math.pi)
-    )
-    return np.squeeze(value.reshape(deviation.shape[:-1]))[()]
-
-
-def _normal_pdf(*args: Any, **kwargs: Any) -> Any:
-    return np.exp(_normal_logpdf(*args, **kwargs))
-
-
-def _frozen_normal(mean: Any = None, cov: Any = 1) -> Any:
-    methods = {"logpdf": _normal_logpdf, "pdf": _normal_pdf}
-    bound = {name: functools.partial(method, mean=mean, cov=cov) for name, method in methods.items()}
-    return types.SimpleNamespace(mean=mean, cov=cov, **bound)
-
-
-add(MODULE, "multivariate_normal", _frozen_normal)
-add(MODULE, "multivariate_normal.logpdf", lambda self, *args, **kwargs: _normal_logpdf(*args, **kwargs))
-add(MODULE, "multivariate_normal.pdf", lambda self, *args, **kwargs: _normal_pdf(*args, **kwargs))
