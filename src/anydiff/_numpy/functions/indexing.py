@@ -184,7 +184,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     a, axis = along(array(a), axis)
     indices = array(indices)
     if mode != "raise":
-        indices = indices % a.shape[axis] if mode == "wrap" else np.clip(indices, 0, a.shape[axis] - 1)
+        indices = {"wrap": indices % a.shape[axis], "clip": np.clip(indices, 0, a.shape[axis] - 1)}[mode]
     return getitem(a, (*[slice(None)] * axis, indices if indices.dtype.kind in "iu" else indices.astype(int)))
 
 

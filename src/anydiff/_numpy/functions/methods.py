@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy import ties
-from anydiff._numpy.functions.creation import array_, astype
+from anydiff._numpy.functions.creation import array_, astype, copied
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.memory import ComplexPart
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
@@ -195,8 +195,8 @@ def _tolist(self: Proxy) -> Any:
     return [_tolist(row) for row in self] if self.ndim else item(self)
 
 
-def _copy(self: Proxy, *args: Any, **kwargs: Any) -> Proxy:
-    return Proxy(self.tracing, self.native, self.dtype, self.kind)
+def _put(self: Proxy, function: Any, *args: Any, **kwargs: Any) -> None:
+    setitem(self, ..., function(self, *args, **kwargs))
 
 
 def _view(self: Proxy, *args: Any, **kwargs: Any) -> Any:
@@ -265,18 +265,18 @@ _OTHERS: dict[str, Any] = {
     "__floor__": lambda self: int(np.floor(self)),
     "__ceil__": lambda self: int(np.ceil(self)),
     "__array_wrap__": lambda self, a, *context: a,
-    "__copy__": _copy,
-    "__deepcopy__": _copy,
+    "__copy__": lambda self: copied(self, "K"),
+    "__deepcopy__": lambda self, memo: copied(self, "K"),
     "astype": astype,
-    "clip": lambda self, min=None, max=None, out=None: np.clip(self, min, max, out=out),
+    "clip": lambda self, min=None, max=None, out=None, **options: np.clip(self, min, max, out, **options),
     "compress": lambda self, condition, *args, **kwargs: np.compress(condition, self, *args, **kwargs),
-    "copy": _copy,
-    "fill": lambda self, value: setitem(self, ..., value),
+    "copy": copied,
+    "fill": lambda self, value, /: setitem(self, ..., value),
     "flatten": lambda self, order="C": np.ravel(self, order).copy(),
     "item": item,
-    "partition": lambda self, *args, **kwargs: setitem(self, ..., np.partition(self, *args, **kwargs)),
+    "partition": lambda self, kth, axis=-1, *args, **kwargs: _put(self, np.partition, kth, int(axis), *args, **kwargs),
     "reshape": lambda self, *shape, **options: _function(np.reshape)(self, _one_or_many(shape), **options),
-    "sort": lambda self, *args, **kwargs: setitem(self, ..., np.sort(self, *args, **kwargs)),
+    "sort": lambda self, axis=-1, *args, **kwargs: _put(self, np.sort, int(axis), *args, **kwargs),
     "to_device": lambda self, device, /, *, stream=None: np.astype(self, self.dtype, copy=False, device=device),
     "tolist": _tolist,
     "transpose": lambda self, *axes: np.transpose(self, _one_or_many(axes) if axes else None),

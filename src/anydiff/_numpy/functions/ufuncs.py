@@ -14,6 +14,7 @@ import numpy as np
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table, ties
 from anydiff._namespace.complete import complete_namespace
+from anydiff._numpy.functions.creation import laid_out, order_of
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
@@ -117,9 +118,9 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 
 
 @functools.cache
-def _loop(ufunc: Any, kinds: tuple[Any, ...], dtype: Any) -> tuple[np.dtype[Any], ...]:
+def _loop(ufunc: Any, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
     options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
-    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **options)  # type: ignore[no-any-return]
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), casting=casting, **options)  # type: ignore[no-any-return]
 
 
 def _kind(a: Any) -> Any:
@@ -162,16 +163,22 @@ def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> Callable[..., Any]:
-    def apply(*args: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any) -> Any:
-        if "signature" in options:
-            raise TypeError("signature=")
+    def apply(
+        *args: Any,
+        out: Any = None,
+        where: Any = True,
+        casting: Any = "same_kind",
+        order: Any = "K",
+        dtype: Any = None,
+        subok: Any = True,
+    ) -> Any:
         ufunc = find_ufunc()
         operands = [operand(a) for a in args[: ufunc.nin]]
         outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
         if trace_of(operands) is None:
-            value = ufunc(*operands, dtype=dtype)
+            value = ufunc(*operands, casting=casting, dtype=dtype)
         else:
-            loop = _loop(ufunc, tuple(map(_kind, operands)), dtype)
+            loop = _loop(ufunc, tuple(map(_kind, operands)), dtype, casting)
             if where is not True:
                 # What is masked out is often singular, and its derivative would turn the others into NaN.
                 operands = [np.where(where, a, 1) if type(a) is Proxy else a for a in operands]
@@ -179,9 +186,9 @@ def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> 
             if ufunc.__name__ in ("equal", "not_equal"):
                 value = _note_repeat(ufunc, value, *operands)
         if outs[0] is None or outs[0] is ...:
-            return value
+            return value if order == "K" else laid_out(value, order_of(order, "K"))
         for target, part in zip(outs, value if ufunc.nout > 1 else (value,), strict=True):
-            np.copyto(target, part, casting=options.get("casting", "same_kind"), where=where)
+            np.copyto(target, part, casting=casting, where=where)
         return load(outs[0]) if ufunc.nout == 1 else tuple(map(load, outs))
 
     return apply
