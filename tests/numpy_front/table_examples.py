@@ -200,12 +200,18 @@ _EXAMPLES = {
         """dawsn digamma ellipe ellipk erf erfc erfcinv erfcx erfi erfinv exp1 expi expit gammaln log_ndtr
         ndtr ndtri entr exp10 exp2 expm1 k0 k1 y0 y1 log1p log_expit loggamma logit softplus factorial""": "f(v)",
         "cbrt gamma gammasgn rgamma i0 i1 i0e i1e j0 j1": "f(5 * v - 2)",
+        "cosm1 k0e k1e": "f(v)",
+        "ndtri_exp": "f(-v)",
+        "inv_boxcox inv_boxcox1p powm1": "f(v, w)",
         "exprel": "f(v - 0.3)",
         "beta betaln binom boxcox boxcox1p huber pseudo_huber kl_div poch rel_entr xlog1py xlogy": "f(v, w)",
-        "gammainc gammaincc iv ive jv kv kve yv pdtr stdtr": "f(1.5, v)",
+        "iv ive jv kv kve yv pdtr pdtrc": "f(1.5, v)",
+        "gammainc gammaincc gammaincinv gammainccinv chdtr chdtrc chdtri stdtr stdtrit": "f(w, v)",
+        "betainc betaincc betaincinv betainccinv fdtr fdtrc fdtri gdtr gdtrc": "f(t, 4 * w, v)",
+        "wofz lambertw loggamma digamma gamma": "f(z)",
         "polygamma": "f(1, v)",
         "multigammaln": "f(v + 2, 3)",
-        "betainc hyp1f1": "f(2.0, 3.5, v)",
+        "hyp1f1": "f(2.0, 3.5, v)",
         "hyp2f1": "f(1.0, 2.0, 3.5, v)",
         "logsumexp softmax log_softmax": "f(r), f(800 * r, axis=1)",
         "logsumexp": "f(r, 1, K, True, True)",
@@ -234,9 +240,13 @@ _EXAMPLES = {
             """f(stats.norm, K, t, w), np.exp(f(stats.uniform, K, v, 1)),
             np.exp(f(stats.gamma, K, 2.5, scale=t))"""
         ),
-        "rv_discrete.pmf rv_discrete.logpmf": "np.exp(f(stats.poisson, [-1, 0, 2.5, 3], t))",
+        "rv_continuous.ppf rv_continuous.isf": "f(stats.gamma, v, w, t), f(stats.uniform, [0, 0.3, 1], v, t)",
+        " ".join(
+            f"rv_discrete.{name}" for name in ("pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+        ): "np.exp(f(stats.poisson, [-1, 0, 2.5, 3], t))",
         "multivariate_normal": "f(v, s).logpdf(r)",
-        "multivariate_normal.logpdf multivariate_normal.pdf": "f(r, v, s), f(K, cov=t), f(K, w, t)",
+        "multivariate_normal.logpdf multivariate_normal.pdf": """f(r, v, s), f(K, cov=t), f(K, w, t),
+        f([v * t, v], cov=np.outer(v, v), allow_singular=True)""",
     },
     "scipy.spatial.distance": {
         "cdist": "f(r, m), f(r, r), f(r, [K], 'cityblock')",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy import table
-from anydiff._numpy.functions import special
+from anydiff._numpy.functions import special, special_gamma
 from anydiff._numpy.functions.methods import item
 from anydiff._numpy.functions.python import number
 from anydiff._numpy.functions.scipy_linalg import length
@@ -52,7 +52,12 @@ _FORMULAS: dict[str, dict[str, Any]] = {
     "math": {
         **_SHARED,
         **{name: getattr(np, name) for name in _REAL.split()},
-        **{"erf": special.erf, "erfc": special.erfc, "gamma": special.gamma, "lgamma": special.gammaln},
+        **{
+            "erf": special.erf,
+            "erfc": special.erfc,
+            "gamma": special_gamma.gamma,
+            "lgamma": special_gamma.gammaln,
+        },
         "hypot": lambda *xs: np.hypot(*xs) if len(xs) == 2 else length(inexact(xs)),
     },
     "cmath": {**_SHARED, "phase": np.angle, "rect": lambda r, phi: r * np.exp(1j * phi)},

@@ -12,7 +12,7 @@ import numpy as np
 
 from anydiff._numpy.functions.indexing import getitem, move
 from anydiff._numpy.functions.linalg import adjoint, eigenpairs, from_triangle, norm, svd_like, undefined
-from anydiff._numpy.functions.shared import finite, held, peek
+from anydiff._numpy.functions.shared import finite, held, holds, peek
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, concrete, inexact
@@ -276,15 +276,19 @@ def pinv(a: Any, *, rtol: Any = None, check_finite: Any = True) -> Any:
 
 def length(v: Any) -> Any:
     """The Euclidean norm of a vector, which neither overflows nor underflows on the way."""
-    largest = np.max(abs(held(v)), initial=0)
     limit = float(np.finfo(v.dtype).max) ** 0.25
-    is_extreme = ((largest > limit) & np.isfinite(largest)) | ((largest < 1 / limit) & (largest > 0))
-    if type(is_extreme) is not Proxy and not is_extreme:
-        return norm(v)
-    scale = np.where(is_extreme, largest, 1)
+    with np.errstate(over="ignore"):
+        plain = norm(v)
+    is_ordinary = (plain > 1 / limit) & (plain < limit)
+    if holds(is_ordinary):
+        return plain
+    largest = np.max(abs(held(v)), initial=0)
+    scale = np.where(is_ordinary | (largest == 0) | ~np.isfinite(largest), 1, largest)
+    if holds(scale == 1):
+        return plain
     value = norm(v / scale) * scale
-    if type(is_extreme) is Proxy:
-        value.step = norm(v).step  # So that its square is still smooth at zero.
+    if type(is_ordinary) is Proxy:
+        value.step = plain.step  # So that its square is still smooth at zero.
     return value
 
 

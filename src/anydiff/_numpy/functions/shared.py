@@ -49,6 +49,11 @@ def finite(a: Any, is_checked: bool = True) -> Any:
     return a
 
 
+def holds(condition: Any) -> bool:
+    """Whether `condition` is known to be true everywhere."""
+    return type(condition) is not Proxy and bool(condition.all())
+
+
 Arm = tuple[Callable[..., Any], *tuple[Any, ...]]
 """A formula, and for each argument a constant at which it is smooth, or `None` if it is so at any."""
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-import anydiff
+from anydiff._numpy.functions.callbacks import call_wrapped
 from anydiff._numpy.functions.indexing import getitem, scatter_add
-from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, find
+from anydiff._protocol import upward
 
 
 def is_sparse(value: object) -> bool:
@@ -50,7 +50,7 @@ def _solve(b: Any, factor: Any, trans: str) -> Any:
 
 @functools.cache
 def _ruled_solve() -> Any:
-    solve = anydiff.custom_rule(_solve, output_like=lambda b, *_: b)
+    solve = upward.custom_rule(_solve, output_like=lambda b, *_: b)
     solve.def_pushforward(lambda b, y, db, factor, trans: solve(db, factor, trans))
     solve.def_pullback(lambda b, y, dy, factor, trans: solve(dy, factor, "H" if trans == "N" else "N"))
     return solve
@@ -61,7 +61,7 @@ def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Any:
     if trans == "T":
         return np.conj(solve_factored(factor, np.conj(rhs), "H"))
     b = array(rhs)
-    return Proxy.handle("native", _ruled_solve())(b.astype(np.result_type(b, factor.U.dtype)), factor, trans)
+    return call_wrapped(_ruled_solve(), b.astype(np.result_type(b, factor.U.dtype)), factor, trans)
 
 
 @rule("spsolve", "scipy.sparse.linalg")

@@ -2,209 +2,344 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import anydiff
+from anydiff._numpy.functions import special_gamma, special_incomplete
+from anydiff._numpy.functions.callbacks import MODULE, Special, horner, own_while, sp
+from anydiff._numpy.functions.shared import branch, held, holds
 from anydiff._numpy.functions.ufuncs import define
-from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
-from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, elementwise, inexact, operand, trace_of
+from anydiff._numpy.values import array, inexact
 
-MODULE = "scipy.special"
+Formula = Callable[..., Any]
+
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
+# Error functions
 
-class _SciPy:
-    """Imports SciPy on first use."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module(MODULE), name)
-
-
-sp: Any = _SciPy()
-
-# The derivative in the last argument `x`, given the value `y`. The arguments before it must be constants.
-_SLOPES: dict[str, Callable[..., Any]] = {
-    "betainc": lambda y, a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / sp.beta(a, b),
-    "dawsn": lambda y, x: 1 - 2 * x * y,
-    "digamma": lambda y, x: by_slope("polygamma", 1, x),
-    "ellipe": lambda y, x: (y - sp.ellipk(x)) / (2 * x),
-    "ellipk": lambda y, x: (sp.ellipe(x) - (1 - x) * y) / (2 * x * (1 - x)),
-    "erf": lambda y, x: 2 / _ROOT_PI * np.exp(-x * x),
-    "erfc": lambda y, x: -2 / _ROOT_PI * np.exp(-x * x),
-    "erfcx": lambda y, x: 2 * x * y - 2 / _ROOT_PI,
-    "erfi": lambda y, x: 2 / _ROOT_PI * np.exp(x * x),
-    "erfinv": lambda y, x: _ROOT_PI / 2 * np.exp(y * y),
-    "exp1": lambda y, x: -np.exp(-x) / x,
-    "expi": lambda y, x: np.exp(x) / x,
-    "expit": lambda y, x: y * sp.expit(-x),
-    "gammainc": lambda y, a, x: x ** (a - 1) * np.exp(-x - sp.gammaln(a)),
-    "gammaincc": lambda y, a, x: -(x ** (a - 1)) * np.exp(-x - sp.gammaln(a)),
-    "gammaln": lambda y, x: sp.digamma(x),
-    "hyp1f1": lambda y, a, b, x: a / b * sp.hyp1f1(a + 1, b + 1, x),
-    "hyp2f1": lambda y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x),
-    "i0e": lambda y, x: sp.i1e(x) - np.sign(x) * y,
-    "i1e": lambda y, x: (sp.i0e(x) + sp.ive(2, x)) / 2 - np.sign(x) * y,
-    "iv": lambda y, v, x: (sp.iv(v - 1, x) + sp.iv(v + 1, x)) / 2,
-    "ive": lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y,
-    "jv": lambda y, v, x: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2,
-    "kv": lambda y, v, x: -(sp.kv(v - 1, x) + sp.kv(v + 1, x)) / 2,
-    "kve": lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2,
-    "log_ndtr": lambda y, x: _ROOT_2 / _ROOT_PI / sp.erfcx(-x / _ROOT_2),
-    "ndtri": lambda y, x: _ROOT_2 * _ROOT_PI * np.exp(y * y / 2),
-    "pdtr": lambda y, k, x: -(x ** np.floor(k)) * np.exp(-x - sp.gammaln(np.floor(k) + 1)),
-    "polygamma": lambda y, n, x: by_slope("polygamma", n + 1, x),
-    "stdtr": lambda y, v, x: (1 + x * x / v) ** (-(v + 1) / 2) / (np.sqrt(v) * sp.beta(0.5, v / 2)),
-    "yv": lambda y, v, x: (sp.yv(v - 1, x) - sp.yv(v + 1, x)) / 2,
-}
+_FAR = 8
+"""From here on, the slopes of the scaled error functions come from their asymptotic series."""
+_DOUBLE_FACTORIALS = [float(math.prod(range(1, 2 * k, 2))) for k in range(1, 21)]
 
 
-def _ruled(name: str, parameters: list[Any]) -> Callable[..., Any]:
-    """It closes over the parameters: as arguments they would be traced at second order."""
+def _scaled_slope(factor: complex) -> Formula:
+    """The slope `factor - 2 * x * y`, whose terms cancel as `y` comes to follow its asymptotic series."""
 
-    def value(x: Any) -> Any:
-        return np.asarray(getattr(sp, name)(*parameters, x), x.dtype)
+    def near(y: Any, x: Any) -> Any:
+        return factor - 2 * x * y
 
-    def scale(x: Any, y: Any, seed: Any) -> Any:
-        return seed * _SLOPES[name](y, *parameters, x)
+    def far(y: Any, x: Any) -> Any:
+        t = (1 / x) ** 2 / 2
+        return -factor * t * horner(_DOUBLE_FACTORIALS, t)
 
-    value.__name__ = value.__qualname__ = f"{MODULE}.{name}"
-    function = anydiff.custom_rule(value, output_like=lambda x: x)
-    function.def_pullback(plain := anydiff.from_numpy(scale))
-    function.def_pushforward(plain)
+    def slope(y: Any, x: Any) -> Any:
+        # In part of the complex plane `y` has a term in `exp(-x**2)` as well, and then the two forms differ.
+        is_far = abs(x) > _FAR
+        difference = near(held(y), held(x)) - far(None, np.where(is_far, held(x), _FAR))
+        is_far = is_far & (abs(difference) < 1000 * np.finfo(y.dtype).eps)
+        return branch(is_far, [y, x], (far, None, _FAR), (near, 0, 0))
+
+    return slope
+
+
+erf = Special("erf", lambda y, x: 2 / _ROOT_PI * np.exp(-x * x))
+erfc = Special("erfc", lambda y, x: -2 / _ROOT_PI * np.exp(-x * x))
+_ndtri = Special("ndtri", lambda y, x: _ROOT_2 * _ROOT_PI * np.exp(y * y / 2))
+_dawsn = Special("dawsn", _scaled_slope(1))
+_wofz = Special("wofz", _scaled_slope(2j / _ROOT_PI))
+
+
+def _erfcx(x: Any) -> Any:
+    def far(x: Any) -> Any:
+        t = -((1 / x) ** 2) / 2
+        return horner([1, *_DOUBLE_FACTORIALS], t) / (_ROOT_PI * x)
+
+    if x.dtype.kind == "c":
+        return _wofz(1j * x)
+    return branch(x > _FAR, [x], (far, _FAR), (lambda x: np.exp(x * x) * erfc(x), 0))
+
+
+def _ndtr(x: Any) -> Any:
+    return erfc(-x / _ROOT_2) / 2
+
+
+def _log_ndtr(x: Any) -> Any:
+    def left(x: Any) -> Any:
+        return np.log(_erfcx(-x / _ROOT_2) / 2) - x * x / 2
+
+    def others(x: Any) -> Any:
+        tail = _ndtr(np.where(x < 0, x, -x))
+        return np.where(x < 0, np.log(np.where(x < 0, tail, 1)), np.log1p(-tail))
+
+    if x.dtype.kind == "c":
+        raise TypeError("complex numbers")
+    return branch(x < -_FAR * _ROOT_2, [x], (left, -2 * _FAR), (others, 0))
+
+
+def _skew_normal_slopes(x: Any, scale: Any, a: Any) -> tuple[Any, Any]:
+    """Those of its distribution function, in the argument and in `a`, at the standardised argument `x`."""
+    density = _ROOT_2 / _ROOT_PI * np.exp(-x * x / 2) * _ndtr(a * x) / scale
+    return density, -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
+
+
+_skew_normal_cdf = Special(
+    "_ufuncs._skewnorm_cdf",
+    lambda p, x, loc, scale, a: _skew_normal_slopes((x - loc) / scale, scale, a)[0],
+    None,
+    None,
+    lambda p, x, loc, scale, a: _skew_normal_slopes((x - loc) / scale, scale, a)[1],
+)
+
+
+# Bessel functions
+
+_jv: Special = Special("jv", None, lambda y, v, x: (_jv(v - 1, x) - _jv(v + 1, x)) / 2)
+_yv: Special = Special("yv", None, lambda y, v, x: (_yv(v - 1, x) - _yv(v + 1, x)) / 2)
+_iv: Special = Special("iv", None, lambda y, v, x: (_iv(v - 1, x) + _iv(v + 1, x)) / 2)
+_kv: Special = Special("kv", None, lambda y, v, x: -(_kv(v - 1, x) + _kv(v + 1, x)) / 2)
+_near_ive: Special = Special(
+    "ive",
+    None,
+    lambda y, v, x: (_near_ive(v - 1, x) + _near_ive(v + 1, x)) / 2 - np.sign(x) * y,
+    is_analytic=False,
+)
+_near_kve: Special = Special("kve", None, lambda y, v, x: y - (_near_kve(v - 1, x) + _near_kve(v + 1, x)) / 2)
+_near_i0e = Special("i0e", lambda y, x: _near_i1e(x) - np.sign(x) * y)
+_near_i1e: Special = Special("i1e", lambda y, x: (_near_i0e(x) + _near_ive(2, x)) / 2 - np.sign(x) * y)
+
+
+def _hankel(v: Any, x: Any, sign: int) -> Any:
+    """The asymptotic series of `kve`, or with the sign -1 of `ive`, over the square root of `x`."""
+    total: Any = 1
+    for k in range(14, 0, -1):
+        total = 1 + sign * (4 * v * v - (2 * k - 1) ** 2) / (8 * k) * (total / x)
+    return total / np.sqrt(x)
+
+
+def _scaled_bessel(near: Formula, sign: int, factor: float) -> Formula:
+    """Far out the terms of the slope cancel, so there it is the series."""
+
+    def function(v: Any, x: Any) -> Any:
+        if x.dtype.kind == "c":
+            return near(v, x)
+        far = (lambda v, x: factor * _hankel(v, x, sign), None, 1000)
+        return branch((x > 100) & (x > v * v), [v, x], far, (near, None, 1))
+
     return function
 
 
-def by_slope(name: str, *args: Any) -> Any:
-    parameters, x = [operand(a) for a in args[:-1]], operand(args[-1])
-    trace = trace_of((x, *parameters))
-    if trace is None:
-        return getattr(sp, name)(*parameters, x)
-    x = inexact(x)
-    if x.dtype.kind == "c":
-        refuse(f"{MODULE}.{name} of a complex number")
-    if (native := getattr(trace.framework.special(), name, None)) is not None:
-        return elementwise(trace, native, [x], [x.dtype], True)
-    x = array(np.broadcast_to(x, np.broadcast_shapes(x.shape, *map(np.shape, parameters))))
-    constants = [
-        p.leave(f"a parameter of {MODULE}.{name}") if type(p) is Proxy else copy.copy(p) for p in parameters
-    ]
-    if type(x) is not Proxy:
-        return getattr(sp, name)(*constants, x)
-    return Proxy.handle("native", _ruled(name, constants))(x)
+def _scaled_i(order: int, near: Formula) -> Formula:
+    def far(x: Any) -> Any:
+        return np.sign(x) ** order * _hankel(order, abs(x), -1) / (_ROOT_2 * _ROOT_PI)
+
+    return lambda x: branch(abs(x) > 100, [x], (far, 1000), (near, 1))
 
 
-erf, erfc, gammaln = (functools.partial(by_slope, name) for name in ("erf", "erfc", "gammaln"))
+# Elliptic integrals and hypergeometric functions
+
+_hyp1f1: Special = Special("hyp1f1", None, None, lambda y, a, b, x: a / b * _hyp1f1(a + 1, b + 1, x))
+_hyp2f1: Special = Special(
+    "hyp2f1", None, None, None, lambda y, a, b, c, x: a * b / c * _hyp2f1(a + 1, b + 1, c + 1, x)
+)
 
 
-def _gamma_sign(x: Any) -> Any:
-    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1).astype(x.dtype)
+def _elliptic_slope(a: float, away: Formula) -> Formula:
+    """The integral is a hypergeometric series with the parameter `a`. Near 0 its slope is too, and `away` is 0 / 0."""
+    near = (lambda y, m: math.pi / 4 * a * _hyp2f1(a + 1, 1.5, 2.0, m), None, 0)
+    return lambda y, m: branch(abs(m) < 0.5, [y, m], near, (away, None, 0.75))
 
 
-def gamma(x: Any) -> Any:
-    return _gamma_sign(x) * np.exp(gammaln(x))
+_ellipk: Special = Special("ellipk", _elliptic_slope(0.5, lambda y, m: (_ellipe(m) / (1 - m) - y) / (2 * m)))
+_ellipe: Special = Special("ellipe", _elliptic_slope(-0.5, lambda y, m: (y - _ellipk(m)) / (2 * m)))
 
 
-def _rgamma(x: Any) -> Any:
-    """By reflection on the left, where it passes smoothly through the poles of gamma."""
-    is_left = x < 0.5
-    right = np.exp(gammaln(np.where(is_left, 1 - x, x)))
-    return np.where(is_left, np.sin(math.pi * x) / math.pi * right, 1 / right)
+def _lambertw_slope(w: Any, z: Any, branch_number: Any, tolerance: Any) -> Any:
+    # The first form is 0 / 0 at the origin, and the second loses digits far from it.
+    away = (lambda w, z: w / (1 + w) / z, 1, 1)
+    return branch(abs(w) < 0.5, [w, z], (lambda w, z: np.exp(-w) / (1 + w), 0, None), away)
+
+
+_lambertw = Special("lambertw", _lambertw_slope, None, None)
+
+# Elementary functions
+
+_SATURATED = 12
+"""Beyond this, a framework's slopes of the logistic function have lost five digits."""
+_EXPREL_SERIES = [1 / math.factorial(k) for k in range(1, 17)]
+
+
+def _exprel(x: Any) -> Any:
+    near = (lambda x: horner(_EXPREL_SERIES, x), 0)
+    return branch(abs(x) < 0.5, [x], near, (lambda x: (np.exp(x) - 1) / x, 1))
+
+
+def _boxcox(logarithm: Any, power: Any) -> Any:
+    near = (lambda logarithm, power: logarithm * horner(_EXPREL_SERIES, power * logarithm), 0, 0)
+    far = (lambda logarithm, power: (np.exp(power * logarithm) - 1) / power, 1, 1)
+    value = branch((abs(power * logarithm) < 0.5) | (power == 0), [logarithm, power], near, far)
+    return np.where((power == 0) & np.isinf(logarithm), logarithm, value)
+
+
+def _log_of_inverse_boxcox(y: Any, power: Any) -> Any:
+    near = (lambda y, power: y * horner([(-1) ** k / (k + 1) for k in range(16)], power * y), 0, 0)
+    return branch(
+        abs(power * y) < 0.1, [y, power], near, (lambda y, power: np.log1p(power * y) / power, 1, 1)
+    )
+
+
+def _powm1(x: Any, y: Any) -> Any:
+    return branch(
+        x > 0, [x, y], (lambda x, y: y * _boxcox(np.log(x), y), 1, 0), (lambda x, y: x**y - 1, 1, 1)
+    )
+
+
+def _decay(x: Any) -> Any:
+    """`exp(-abs(x))`, on the smooth piece for x >= 0 at 0."""
+    return np.exp(np.where(x < 0, x, -x))
+
+
+def _expit(x: Any) -> Any:
+    """A framework's own has the slope `y * (1 - y)`, which is 0 once `y` rounds to 1."""
+    decay = _decay(x)
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+def _log_expit(x: Any) -> Any:
+    if holds(abs(held(x)) < _SATURATED):
+        return -np.logaddexp(0, -x)
+    return np.where(x < 0, x, 0) - np.log1p(_decay(x))
+
+
+def _logit(p: Any) -> Any:
+    middle = (lambda p: np.log1p((2 * p - 1) / (1 - p)), 0.5)
+    return branch((p > 0.499) & (p < 0.501), [p], middle, (lambda p: np.log(p / (1 - p)), 0.5))
 
 
 def _times(x: Any, log: Any, y: Any, neutral: float) -> Any:
     """`x * log(y)`, which is 0 at x = 0 even where the logarithm is not finite."""
-    return x * log(np.where((x == 0) & (y <= neutral - 1), neutral, y))
-
-
-def _exprel(x: Any) -> Any:
-    is_small = abs(x) < 0.05
-    safe = np.where(is_small, 1, x)
-    return np.where(
-        is_small, np.polyval([1 / math.factorial(k) for k in range(10, 0, -1)], x), np.expm1(safe) / safe
-    )
+    is_singular = y == neutral - 1 if y.dtype.kind == "c" else y <= neutral - 1
+    return x * log(np.where((x == 0) & is_singular, neutral, y))
 
 
 def _rel_entr(x: Any, y: Any) -> Any:
     is_inside = (x > 0) & (y > 0)
-    value = x * np.log(np.where(is_inside, x, 1) / np.where(is_inside, y, 1))
-    return np.where(is_inside | ((x == 0) & (y >= 0)) | np.isnan(x + y), value, np.inf)
+    near = (lambda x, y: np.log1p((x - y) / y), 1, 1)
+    far = (lambda x, y: np.log(x) - np.log(y), 1, 1)
+    top, bottom = np.where(is_inside, x, 1), np.where(is_inside, y, 1)
+    value = x * branch(abs(top - bottom) < bottom / 2, [top, bottom], near, far)
+    return np.where(is_inside | ((x == 0) & (y >= 0)), value, np.where(np.isnan(x + y), x + y, np.inf))
 
 
-def _boxcox(logarithm: Any, power: Any) -> Any:
-    return logarithm * _exprel(power * logarithm)
+def _pseudo_huber(delta: Any, r: Any) -> Any:
+    return np.where(delta < 0, np.inf, r * (r / (np.hypot(1, r / delta) + 1)))
 
 
-def _betaln(a: Any, b: Any) -> Any:
-    return gammaln(a) + gammaln(b) - gammaln(a + b)
-
-
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "beta": lambda a, b: _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * np.exp(_betaln(a, b)),
-    "betaln": _betaln,
-    "binom": lambda n, k: gamma(n + 1) * _rgamma(k + 1) * _rgamma(n - k + 1),
+_FORMULAS: dict[str, Formula] = {
+    **special_incomplete.FORMULAS,
+    **{
+        name: getattr(special_gamma, name)
+        for name in (
+            "beta",
+            "betaln",
+            "binom",
+            "digamma",
+            "gamma",
+            "gammaln",
+            "gammasgn",
+            "loggamma",
+            "poch",
+            "rgamma",
+        )
+    },
     "boxcox": lambda x, power: _boxcox(np.log(x), power),
     "boxcox1p": lambda x, power: _boxcox(np.log1p(x), power),
     "cbrt": np.cbrt,
+    "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
+    "dawsn": _dawsn,
+    "ellipe": _ellipe,
+    "ellipk": _ellipk,
     "entr": lambda x: -_rel_entr(x, np.ones((), x.dtype)),
-    "erfcinv": lambda x: -sp.ndtri(x / 2) / _ROOT_2,
+    "erf": erf,
+    "erfc": erfc,
+    "erfcinv": lambda x: -_ndtri(x / 2) / _ROOT_2,
+    "erfcx": own_while("erfcx", lambda x: x < _FAR, _erfcx),
+    "erfi": Special("erfi", lambda y, x: 2 / _ROOT_PI * np.exp(x * x)),
+    "erfinv": Special("erfinv", lambda y, x: _ROOT_PI / 2 * np.exp(y * y)),
+    "exp1": Special("exp1", lambda y, x: -np.exp(-x) / x),
     "exp10": lambda x: 10.0**x,
     "exp2": np.exp2,
+    "expi": Special("expi", lambda y, x: np.exp(x) / x),
+    "expit": own_while("expit", lambda x: x < _SATURATED, _expit),
     "expm1": np.expm1,
     "exprel": _exprel,
-    "gamma": gamma,
-    "gammasgn": _gamma_sign,
     "huber": lambda d, r: np.where(d < 0, np.inf, np.where(abs(r) <= d, r * r / 2, d * (abs(r) - d / 2))),
-    "i0": lambda x: sp.iv(0, x),
-    "i1": lambda x: sp.iv(1, x),
-    "j0": lambda x: sp.jv(0, x),
-    "j1": lambda x: sp.jv(1, x),
-    "k0": lambda x: sp.kv(0, x),
-    "k1": lambda x: sp.kv(1, x),
+    "hyp1f1": _hyp1f1,
+    "hyp2f1": _hyp2f1,
+    "i0": lambda x: _iv(0, x),
+    "i0e": _scaled_i(0, _near_i0e),
+    "i1": lambda x: _iv(1, x),
+    "i1e": _scaled_i(1, _near_i1e),
+    "inv_boxcox": lambda y, power: np.exp(_log_of_inverse_boxcox(y, power)),
+    "inv_boxcox1p": lambda y, power: np.expm1(_log_of_inverse_boxcox(y, power)),
+    "iv": _iv,
+    "ive": _scaled_bessel(_near_ive, -1, 1 / (_ROOT_2 * _ROOT_PI)),
+    "j0": lambda x: _jv(0, x),
+    "j1": lambda x: _jv(1, x),
+    "jv": _jv,
+    "k0": lambda x: _kv(0, x),
+    "k0e": lambda x: sp.kve(0, x),
+    "k1e": lambda x: sp.kve(1, x),
+    "k1": lambda x: _kv(1, x),
     "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
+    "kv": _kv,
+    "kve": _scaled_bessel(_near_kve, 1, _ROOT_PI / _ROOT_2),
     "log1p": np.log1p,
-    "log_expit": lambda x: -np.logaddexp(0, -x),
-    "loggamma": lambda x: np.where(x < 0, np.nan, gammaln(x)),
-    "logit": lambda x: np.log(x / (1 - x)),
-    "ndtr": lambda x: erfc(-x / _ROOT_2) / 2,
-    "poch": lambda z, m: _gamma_sign(z + m) * _gamma_sign(z) * np.exp(gammaln(z + m) - gammaln(z)),
-    "pseudo_huber": lambda d, r: r * r / (np.sqrt(1 + (r / d) ** 2) + 1),
+    "log_expit": _log_expit,
+    "log_ndtr": own_while("log_ndtr", lambda x: x > -2 * _FAR, _log_ndtr),
+    "logit": _logit,
+    "ndtr": _ndtr,
+    "ndtri": _ndtri,
+    "ndtri_exp": Special("ndtri_exp", lambda y, x: _ROOT_PI / _ROOT_2 * _erfcx(-y / _ROOT_2)),
+    "powm1": _powm1,
+    "pseudo_huber": _pseudo_huber,
     "rel_entr": _rel_entr,
-    "rgamma": _rgamma,
+    "wofz": _wofz,
     "xlog1py": lambda x, y: _times(x, np.log1p, y, 0),
     "xlogy": lambda x, y: _times(x, np.log, y, 1),
-    "y0": lambda x: sp.yv(0, x),
-    "y1": lambda x: sp.yv(1, x),
+    "y0": lambda x: _yv(0, x),
+    "y1": lambda x: _yv(1, x),
+    "yv": _yv,
 }
 
-for _name in sorted(_SLOPES.keys() - {"polygamma"}):
-    define(MODULE, _name, functools.partial(by_slope, _name))
 for _name, _formula in _FORMULAS.items():
     define(MODULE, _name, _formula)
-add("numpy", "i0", lambda x: by_slope("iv", 0, x))
-add(MODULE, "polygamma", lambda n, x: by_slope("polygamma", n, x))
-add(MODULE, "softplus", lambda x: np.logaddexp(0, x))
-add(MODULE, "factorial", lambda n: np.where(array(n) < 0, 0, gamma(np.maximum(inexact(n), 0) + 1))[()])
-add(
-    MODULE,
-    "multigammaln",
-    lambda a, d: d * (d - 1) / 4 * math.log(math.pi) + sum(gammaln(a - j / 2) for j in range(d)),
-)
+define(f"{MODULE}._ufuncs", "_skewnorm_cdf", _skew_normal_cdf)
+for _name, _formula in special_incomplete.PRIVATE_FORMULAS.items():
+    define(f"{MODULE}._ufuncs", _name, _formula)
+add("numpy", "i0", lambda x: _iv(0, x))
+add(MODULE, "multigammaln", lambda a, d: special_gamma.multigammaln(array(a).astype(float), d))
+add(MODULE, "polygamma", lambda n, x: special_gamma.polygamma(n, x))
+add(MODULE, "softplus", lambda x: -sp.log_expit(-inexact(x)))
+
+
+@rule("factorial", MODULE)
+def factorial(n: Any) -> Any:
+    n = array(n).astype(float)
+    return np.where(n < 0, 0, sp.gamma(np.where(n < 0, 0, n) + 1))[()]
+
+
+@rule("lambertw", MODULE)
+def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    return _lambertw(array(z).astype(complex), k, tol)[()]
 
 
 def _peak(a: Any, axis: Any) -> Any:
     """What to subtract before exponentiating. It cancels, so it is held constant."""
-    peak = np.max(a.real, axis, keepdims=True)
-    if type(peak) is Proxy:
-        peak = Proxy(peak.tracing, peak.tracing.framework.stop_gradient(peak.native))
+    peak = np.max(held(a.real), axis, keepdims=True)
     return np.where(np.isfinite(peak), peak, 0)
 
 

@@ -1,4 +1,4 @@
-"""The densities of `scipy.stats`. SciPy's own code selects by masks, which cannot be compiled."""
+"""The distributions of `scipy.stats`. SciPy's own code selects by masks, which cannot be compiled."""
 
 from __future__ import annotations
 
@@ -21,57 +21,121 @@ _COMPILED = ("beta", "binom", "nbinom")
 _COMPLEMENTS = {"logcdf": "_sf", "logsf": "_cdf"}
 
 
-def _method(name: str) -> Callable[..., Any]:
-    plain = name.removeprefix("log")
-    below, above = (v if name == plain else 0 if v else -math.inf for v in _OUTSIDE[plain])
+class _Distribution:
+    """One of SciPy's distributions, with the parameters of a call."""
+
+    def __init__(self, family: Any, args: Any, kwargs: Any) -> None:
+        shapes, loc, scale = family._parse_args(*args, **kwargs)
+        self.family, self.shapes = family, [array(shape) for shape in shapes]
+        self.loc, self.scale = array(loc), array(scale)
+        self.low, self.high = self.own("_get_support")(*self.shapes)
+
+    def own(self, name: str) -> Callable[..., Any]:
+        """One of the methods that the family defines."""
+        return Proxy.handle("python", getattr(self.family, name))
+
+    def standard(self, name: str, z: Any) -> Any:
+        """The method `name` for no shift or scale, on vectors as SciPy gives them: a lone parameter is not spread."""
+        z, *spread = np.broadcast_arrays(z, *self.shapes)
+        shapes = [
+            (shape if shape.size == 1 else wide).reshape(-1)
+            for shape, wide in zip(self.shapes, spread, strict=True)
+        ]
+        value = self._formula(name, z.reshape(-1), *shapes)
+        return np.broadcast_to(value, z.size).reshape(z.shape)
+
+    def _formula(self, name: str, *flat: Any) -> Any:
+        if name in _COMPLEMENTS and getattr(self.family, f"_{name}").__qualname__.startswith(
+            "rv_continuous."
+        ):
+            tail, rest = self.own(f"_{name.removeprefix('log')}")(*flat), self.own(_COMPLEMENTS[name])(*flat)
+            is_small = tail < 0.5
+            return np.log(np.where(is_small, tail, 1)) + np.log1p(-np.where(is_small, 0, rest))
+        if name in ("pdf", "pmf") and self.family.name in _COMPILED:
+            return np.exp(self.own(f"_log{name}")(*flat))
+        return self.own(f"_{name}")(*flat)
+
+    def if_valid(self, value: Any, is_valid: Any) -> Any:
+        return np.where(self.own("_argcheck")(*self.shapes) & (self.scale > 0) & is_valid, value, np.nan)[()]
+
+
+def _outside(name: str) -> tuple[float, float]:
+    below, above = _OUTSIDE[name.removeprefix("log")]
+    if name.startswith("log"):
+        return 0 if below else -math.inf, 0 if above else -math.inf
+    return below, above
+
+
+def _continuous(name: str) -> Callable[..., Any]:
+    below, above = _outside(name)
 
     def method(self: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        def own(attribute: str) -> Callable[..., Any]:
-            """One of the methods that a distribution defines."""
-            return Proxy.handle("python", getattr(self, attribute))
+        d = _Distribution(self, args, kwargs)
+        z = (inexact(x) - d.loc) / d.scale
+        is_inside = d.own("_support_mask")(z, *d.shapes) if "pdf" in name else (z > d.low) & (z < d.high)
+        start = np.where(np.isfinite(d.low), d.low, np.where(np.isfinite(d.high), d.high - 2, 0))
+        inside = (start + np.where(np.isfinite(d.high), d.high, start + 2)) / 2
+        value = d.standard(name, np.where(is_inside, z, inside))
+        if "pdf" in name:
+            value = value / d.scale if name == "pdf" else value - np.log(d.scale)
+        return d.if_valid(np.where(is_inside, value, np.where(z <= d.low, below, above)), ~np.isnan(z))
 
-        shapes, loc, scale = self._parse_args(*args, **kwargs)
-        shapes, scale = [array(shape) for shape in shapes], array(scale)
-        z = (inexact(x) - array(loc)) / (scale if plain != "pmf" else 1)
-        low, high = own("_get_support")(*shapes)
-        if plain == "pmf":
-            is_inside, inside = (z >= low) & (z <= high) & (np.floor(z) == z), low
-        else:
-            is_inside = own("_support_mask")(z, *shapes) if plain == "pdf" else (z > low) & (z < high)
-            start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, 0))
-            inside = (start + np.where(np.isfinite(high), high, start + 2)) / 2
-        arrays = np.broadcast_arrays(np.where(is_inside, z, inside), *shapes)
-        flat = [a.reshape(-1) for a in arrays]
-        if name in _COMPLEMENTS and getattr(self, f"_{name}").__qualname__.startswith("rv_continuous."):
-            tail, rest = own(f"_{plain}")(*flat), own(_COMPLEMENTS[name])(*flat)
-            is_small = tail < 0.5
-            value = np.log(np.where(is_small, tail, 1)) + np.log1p(-np.where(is_small, 0, rest))
-        elif name in ("pdf", "pmf") and self.name in _COMPILED:
-            value = np.exp(own(f"_log{name}")(*flat))
-        else:
-            value = own(f"_{name}")(*flat)
-        value = value.reshape(arrays[0].shape)
-        if plain == "pdf":
-            value = value / scale if name == plain else value - np.log(scale)
-        value = np.where(is_inside, value, np.where(z <= low, below, above))
-        return np.where(own("_argcheck")(*shapes) & (scale > 0) & ~np.isnan(z), value, np.nan)[()]
+    return method
+
+
+def _discrete(name: str) -> Callable[..., Any]:
+    below, above = _outside(name)
+
+    def method(self: Any, k: Any, *args: Any, **kwargs: Any) -> Any:
+        d = _Distribution(self, args, kwargs)
+        z = inexact(k) - d.loc
+        is_inside = (z >= d.low) & ((z <= d.high) & (np.floor(z) == z) if "pmf" in name else z < d.high)
+        inside = np.where(np.isfinite(d.low), d.low, 0)
+        value = d.standard(name, np.where(is_inside & np.isfinite(z), z, inside))
+        value = np.where(is_inside & np.isfinite(z), value, np.where(z <= d.low, below, above))
+        return d.if_valid(value, ~np.isnan(z))
+
+    return method
+
+
+def _quantile(name: str) -> Callable[..., Any]:
+    def method(self: Any, q: Any, *args: Any, **kwargs: Any) -> Any:
+        d, q = _Distribution(self, args, kwargs), inexact(q)
+        is_inside = (q > 0) & (q < 1)
+        end = np.where((q == 0) == (name == "ppf"), d.low, d.high)
+        z = np.where(is_inside, d.standard(name, np.where(is_inside, q, 0.5)), end)
+        # An infinite end does not move with the scale.
+        value = np.where(np.isinf(z), z, np.where(np.isinf(z), 0, z) * d.scale + d.loc)
+        return d.if_valid(value, (q >= 0) & (q <= 1))
 
     return method
 
 
 for _name in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf"):
-    add(MODULE, f"rv_continuous.{_name}", _method(_name))
-for _name in ("pmf", "logpmf"):
-    add(MODULE, f"rv_discrete.{_name}", _method(_name))
+    add(MODULE, f"rv_continuous.{_name}", _continuous(_name))
+for _name in ("ppf", "isf"):
+    add(MODULE, f"rv_continuous.{_name}", _quantile(_name))
+for _name in ("pmf", "logpmf", "cdf", "logcdf", "sf", "logsf"):
+    add(MODULE, f"rv_discrete.{_name}", _discrete(_name))
 
 
 @rule("apply_where", "scipy._lib.array_api_extra")
 @rule("apply_where", "scipy._external.array_api_extra")
-def apply_where(cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None) -> Any:
+def apply_where(
+    cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, kwargs: Any = None
+) -> Any:
     """How SciPy's densities select a formula."""
-    cond, *arrays = np.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
-    first, second = Proxy.handle("python", f1), Proxy.handle("python", f2 or (lambda *_: fill_value))
+    given, named = args if isinstance(args, tuple) else (args,), kwargs or {}
+    cond, *arrays = np.broadcast_arrays(cond, *given, *named.values())
+
+    def apply(f: Any, arrays: list[Any]) -> Any:
+        return Proxy.handle("python", f)(
+            *arrays[: len(given)], **dict(zip(named, arrays[len(given) :], strict=True))
+        )
+
     if type(cond) is not Proxy and (cond.all() or (f2 and not cond.any())):
-        return np.broadcast_to((first if cond.all() else second)(*arrays), cond.shape).copy()
+        return np.broadcast_to(apply(f1 if cond.all() else f2, arrays), cond.shape).copy()
     with np.errstate(all="ignore"):
-        return np.where(cond, first(*[np.where(cond, a, 1) for a in arrays]), second(*arrays))
+        return np.where(
+            cond, apply(f1, [np.where(cond, a, 1) for a in arrays]), apply(f2, arrays) if f2 else fill_value
+        )
