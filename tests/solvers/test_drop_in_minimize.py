@@ -67,7 +67,7 @@ def test_a_method_without_derivatives_is_left_alone(method):
 
 
 @pytest.mark.parametrize("method", GRADIENT)
-@pytest.mark.parametrize("jac", ["2-point", "3-point", "cs", slope, True], ids=str)
+@pytest.mark.parametrize("jac", ["2-point", "3-point", "cs", slope, True])
 def test_a_given_gradient_is_all_that_is_used(jac, method):
     arguments = {"x0": START, "method": method, "jac": jac, "args": (0.25,)}
     assert_identical(*both("minimize", pair if jac is True else bowl, arguments))
@@ -384,7 +384,6 @@ def test_callbacks_and_options_reach_scipy(method):
         {"constraints": {"type": "less", "fun": disc}},
         {"constraints": {"type": "eq"}},
     ],
-    ids=str,
 )
 def test_a_bad_argument_gets_scipys_error(arguments):
     with pytest.raises(ValueError) as theirs:
