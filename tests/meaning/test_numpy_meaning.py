@@ -144,7 +144,7 @@ def test_a_straight_line_runs_once_and_stores_plain_values(backend, prepared):
 
 
 @over(EXACT)
-def test_state_is_advanced_once(backend):
+def test_state_is_advanced_once(backend, prepared):
     class Stepper:
         u = None
 
@@ -154,8 +154,31 @@ def test_state_is_advanced_once(backend):
 
     stepper, w = Stepper(), np.array([0.5, 1.5, 2.0])
     stepper.u = np.ones(3)
-    close(ad.value_and_gradient(stepper.step, backend, w)[0], 3.865)
+    if prepared:
+        ad.prepare(ad.value_and_gradient, stepper.step, backend, w)
+    else:
+        close(ad.value_and_gradient(stepper.step, backend, w)[0], 3.865)
     close(stepper.u, 1 + 0.1 * w)
+
+
+@over(EXACT)
+@pytest.mark.parametrize("read", [lambda cache, key: cache[key], lambda cache, key: cache.get(key)])
+def test_a_hit_in_a_cache_with_text_for_keys_is_told(backend, read):
+    cache = {}
+
+    def f(x):
+        if (key := str(x)) not in cache:
+            cache[key] = (x**2).sum()
+        return read(cache, key) + x.sum()
+
+    f(X)
+    with pytest.warns(ad.AccuracyWarning, match="cache"):
+        ad.gradient(f, backend, X)
+
+
+def test_a_tensors_method_does_not_take_numpys_meaning_because_of_a_cut():
+    with pytest.raises(ad.UntraceableError, match="item"):
+        ad.gradient(lambda x: x.var() + x[0].item(), ad.Torch(), torch.tensor(X))
 
 
 @over(EXACT)

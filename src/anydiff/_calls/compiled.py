@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._calls import doubts
 from anydiff._calls.plan import Plan
 from anydiff._calls.results import Build
+from anydiff._kernels.usage import reporting_to
 from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.execution import NO_SCOPE
 from anydiff._protocol.framework import NUMPY
 from anydiff._protocol.retries import retrying
+from anydiff._running.evaluated import Evaluated
+from anydiff._running.flat import FlatFunction
+from anydiff._running.route import Traced
 from anydiff._values import tree
 from anydiff._values.arguments import Arguments
-from anydiff._values.arrays import hand_over, is_abstract, is_on_host, owner, to_numpy
+from anydiff._values.arrays import framework_of, hand_over, is_abstract, is_on_host, owner, to_numpy
+from anydiff._values.observations import observing
 from anydiff._wrappers import shapes
 from anydiff.errors import UntraceableError
 
@@ -90,7 +96,23 @@ class Compilation:
         has_floats = self.plan.function.route == "native" and any(type(a) in (float, complex) for a in arrays)
         if (shapes.LATE in wrapped or has_floats) and not any(map(is_abstract, arrays)):
             self._check(result)
+        if self._falls_short(result, arrays):
+            self._call_plainly(arguments, arrays)
         return result
+
+    def _falls_short(self, result: Any, arrays: Arrays) -> bool:
+        """Whether the plain call would have stored something, or may have raised where compiled code gives NaN."""
+        function = self.plan.function
+        if not isinstance(function, Traced) or function.route != "numpy":
+            return False
+        is_plain = all(framework_of(a) is NUMPY for a in arrays)
+        return is_plain and (function.undid_store or not doubts.is_finite(result))
+
+    def _call_plainly(self, arguments: Arguments, arrays: Arrays) -> None:
+        function = Evaluated(self.plan.function.f, [NUMPY], True)
+        plain = FlatFunction(function, arguments, arguments.constants(arrays), self.plan.has_aux)
+        with reporting_to(None), observing(None), np.errstate(all="ignore"):
+            plain(arrays[: arguments.x.active])
 
     def _attempt(self, arguments: Arguments, arrays: Arrays) -> Any:
         self.plan.compile(arguments, arrays, self._found or {})

@@ -274,6 +274,8 @@ def _compiled(function: Any) -> Any:
     if isinstance(this, (list, dict, collections.deque)):
         if function.__name__ in ("append", "appendleft", "extend", "insert", "update", "setdefault"):
             touch(this)
+        if function.__name__ in ("get", "setdefault") and running.trace and running.trace.formatted:
+            return lambda key, *default: (text.note_key(key), function(key, *default))[1]
         return function
     if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in SAMPLERS:
         return _when_traced(function, functools.partial(SAMPLERS[function.__name__], this))

@@ -76,7 +76,10 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
             return value
         if (real := getattr(value, "real_array", None)) is not None:
             return real
-        return _ABSENT if value.is_abstract else value.concrete()
+        if not value.is_abstract:
+            return value.concrete()
+        trace.contact.undid_store = True
+        return _ABSENT
     if depth > _MAX_DEPTH:
         return value
     is_record = cls is types.SimpleNamespace or (dataclasses.is_dataclass(cls) and hasattr(value, "__dict__"))

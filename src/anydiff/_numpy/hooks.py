@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import text
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.functions.methods import set_flat
@@ -105,6 +106,8 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             return getitem(a, key)
         if type(a) is np.ndarray:
             return load(a[key]) if find(key) is None else getitem(a, key)
+        if type(key) is str:
+            text.note_key(key)
         return load(own(key) if (own := method(a, "__getitem__")) else a[key])
 
     def store(operands: Any) -> None:

@@ -66,7 +66,8 @@ class Memory:
         start = self._starts[-1] + math.prod(self.pieces[-1].shape) + 1
         self.pieces.append(piece)
         self._starts.append(start)
-        return np.arange(start, start + math.prod(piece.shape)).reshape(tuple(piece.shape))
+        shape = tuple(piece.shape)
+        return np.arange(start, start + math.prod(shape)).reshape(shape) if shape else np.array(start)
 
     def write(self, ids: Any, key: Any, piece: Array) -> None:
         """`ids[key] = piece`, for a view `ids` of this memory's."""
@@ -77,6 +78,8 @@ class Memory:
             self.pieces[0] = retake(self.tracing, self.step, is_kept)[0]
 
     def read(self, ids: Any) -> Array:
+        if not ids.shape and ids is not self._ids:
+            return self._entry(int(ids))
         xp, flat = self.tracing.xp, np.ravel(ids)
         if not flat.size:
             return self.tracing.constant(np.zeros(ids.shape), self.dtype)
@@ -103,6 +106,15 @@ class Memory:
         if type(piece) is Undefined:
             refuse(piece.what, piece.why)
         return self.tracing.constant(piece, self.dtype) if isinstance(piece, np.ndarray) else piece
+
+    def _entry(self, place: int) -> Array:
+        index = bisect.bisect_right(self._starts, place) - 1
+        piece, offset = self.pieces[index], place - self._starts[index]
+        if not piece.shape or type(piece) is Undefined:
+            return self._piece(index)
+        if isinstance(piece, np.ndarray):
+            return self.tracing.constant(piece.flat[offset], self.dtype)
+        return self._flat(piece)[offset]
 
     def _run(self, first: int, length: int) -> Array:
         index = bisect.bisect_right(self._starts, first) - 1
@@ -157,7 +169,7 @@ class Shadow(Memory):
     the hooks cannot compute with old values unnoticed.
     """
 
-    __slots__ = ("_before", "_flat_real", "owner", "proxies")
+    __slots__ = ("_before", "_flat_real", "_written", "owner", "proxies")
 
     def __init__(self, trace: Trace, owner: Any) -> None:
         self.owner, self._flat_real = owner, owner.ravel(order="K")
@@ -165,6 +177,8 @@ class Shadow(Memory):
             refuse("an array over another library's memory", "cannot hold traced values")
         self._before = self._flat_real.copy()
         self.proxies: dict[int, Any] = {}
+        self._written: tuple[Any, Any] = None, None
+        """The last view of the ids that was written to, with the same view of the real array."""
         super().__init__(trace, self._before, owner.dtype)
 
     def ids_of(self, real: Any) -> Any:
@@ -175,7 +189,9 @@ class Shadow(Memory):
 
     def write(self, ids: Any, key: Any, piece: Array) -> None:
         super().write(ids, key, piece)
-        self._like(ids, self._flat_real, self.ids())[key] = np.nan
+        if self._written[0] is not ids:
+            self._written = ids, self._like(ids, self._flat_real, self.ids())
+        self._written[1][key] = np.nan
 
     def read(self, ids: Any) -> Array:
         if ids.size == self._before.size and ids.flags.c_contiguous:
@@ -193,6 +209,8 @@ class Shadow(Memory):
             for start, piece in zip(self._starts, self.pieces, strict=True):
                 values[start : start + math.prod(piece.shape)] = self.tracing.concrete(piece).reshape(-1)
             self._flat_real[...] = values[self.ids()]
+        else:
+            self.tracing.contact.undid_store = True
 
     @staticmethod
     def _like(view: Any, target: Any, source: Any) -> Any:

@@ -67,6 +67,8 @@ class Proxy:
         self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind
         self.memory: Memory | None = None
         self.step: Step | None = None
+        self.is_constant: Array | None = None
+        """Set by `where`: the entries that it took from a constant."""
 
     # Set together with `memory`.
     seen: int
@@ -74,8 +76,6 @@ class Proxy:
     """Gives its ids in `memory`."""
     real_array: Any
     """The NumPy array that it stands in for, if any."""
-    is_constant: Array
-    """Set by `where`: the entries that it took from a constant."""
     repeats: bool
     """Set on a comparison that found an array to be exactly equal to a constant one."""
 
@@ -189,7 +189,7 @@ class Proxy:
         return map(functools.partial(operator.getitem, self), range(len(self)))
 
     def __bool__(self) -> bool:
-        if getattr(self, "repeats", False):
+        if self.dtype.kind == "b" and getattr(self, "repeats", False):
             refuse(*refusals.CACHE_HIT)
         return bool(self.as_step())
 

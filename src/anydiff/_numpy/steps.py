@@ -9,7 +9,7 @@ places.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,20 +20,22 @@ _MOST_STEPS = 24
 _HARMLESS = 0.625
 
 
-class Step(NamedTuple):
-    function: Callable[..., Array]
-    arguments: Sequence[Any]
-    """The framework's arrays, or Python numbers."""
-    earlier: Sequence[Step | None]
-    """For each argument."""
-    total: int
+class Step:
+    """`function` of the framework's arrays or Python numbers, with the `earlier` step, if any, of each."""
 
+    __slots__ = ("arguments", "earlier", "function", "total")
 
-def step(function: Callable[..., Array], arguments: Sequence[Any], earlier: Sequence[Step | None]) -> Step:
-    total = 1 + sum(s.total for s in earlier if s)
-    if total > _MOST_STEPS:
-        return Step(function, arguments, [None] * len(arguments), 1)
-    return Step(function, arguments, earlier, total)
+    def __init__(
+        self, function: Callable[..., Array], arguments: Sequence[Any], earlier: Sequence[Step | None]
+    ) -> None:
+        total = 1
+        for each in earlier:
+            if each is not None:
+                total += each.total
+        if total > _MOST_STEPS:
+            earlier, total = [None] * len(arguments), 1
+        self.function, self.arguments, self.earlier = function, arguments, earlier
+        self.total: int = total
 
 
 def retake(trace: Trace, last: Step, is_kept: Array) -> tuple[Array, Step]:
@@ -47,7 +49,7 @@ def retake(trace: Trace, last: Step, is_kept: Array) -> tuple[Array, Step]:
         arguments.append(a)
         steps.append(earlier)
     with np.errstate(all="ignore"):
-        return last.function(*arguments), Step(last.function, arguments, steps, last.total)
+        return last.function(*arguments), Step(last.function, arguments, steps)
 
 
 def around_constants(

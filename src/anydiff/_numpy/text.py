@@ -40,6 +40,13 @@ def guard_text(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     return function
 
 
+def note_key(key: Any) -> None:
+    """A look-up by the text of a traced value is a hit in a cache, perhaps of a result with no derivative."""
+    trace = running.trace
+    if trace and trace.formatted and trace.observed and isinstance(key, str) and any(map(str.isdigit, key)):
+        trace.observed.doubt("branch")
+
+
 def may_parse(function: Any) -> bool:
     if isinstance(function, type):
         return issubclass(function, (float, complex, np.inexact)) or function.__name__ in (

@@ -33,6 +33,10 @@ class Contact:
         self.called_framework = False
         self.asked_for_native = False
         """Whether the function would have done something else, or would have got further, on those arrays."""
+        self.used_ambiguous_method = False
+        """Whether it called a method that means something else on the framework's arrays."""
+        self.undid_store = False
+        """Whether it stored a value that was not known, as while compiling, so that the store was taken back."""
 
 
 class Trace:

@@ -10,8 +10,8 @@ import numpy as np
 
 from anydiff._numpy import ties
 from anydiff._numpy.memory import Shadow, owner_of
-from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
-from anydiff._numpy.steps import around_constants, retake, step
+from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy, numpy_dtype
+from anydiff._numpy.steps import Step, around_constants, retake
 from anydiff._numpy.trace import Trace, refuse, running
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import NUMPY
@@ -141,6 +141,8 @@ def operand(value: Any) -> Any:
         return value.concrete() if value.tracing.closed else value
     if type(value) in PYTHON_NUMBERS or isinstance(value, np.generic):
         return value
+    if type(value) is list and (stacked := _stacked_scalars(value)) is not None:
+        return stacked
     if (found := find(value)) is None:
         if isinstance(value, (np.ma.MaskedArray, np.matrix)) or hasattr(value, "units"):
             refuse(f"an operation with a {type(value).__name__}")
@@ -158,6 +160,23 @@ def operand(value: Any) -> Any:
             found.tracing, found.tracing.xp.stack([lift(found.tracing, item, dtype) for item in items])
         )
     return operand(value.tolist()) if type(value) is np.ndarray and value.dtype.hasobject else found
+
+
+def _stacked_scalars(items: list[Any]) -> Proxy | None:
+    """The commonest list, as in `np.array([dx, dy])`: traced scalars of one dtype."""
+    if not (items and is_real(first := items[0])):
+        return None
+    trace, dtype, natives = first.tracing, first.dtype, []
+    for item in items:
+        if (
+            type(item) is not Proxy
+            or item.kind == ARRAY
+            or item.dtype is not dtype
+            or item.tracing is not trace
+        ):
+            return None
+        natives.append(item.native)
+    return Proxy(trace, trace.xp.stack(natives), dtype, ARRAY)
 
 
 def _note_labels() -> None:
@@ -206,10 +225,10 @@ def lift(trace: Trace, a: Any, dtype: np.dtype[Any] | None = None) -> Array:
 
 def result(trace: Trace, value: Array, kind: int | None = None) -> Any:
     """A proxy for `value`. Integers and booleans have no derivative, so they go back to NumPy when known."""
-    proxy = Proxy(trace, value, kind=kind)
-    if proxy.dtype.kind in "fc" or (plain := to_numpy(value)) is None:
-        return proxy
-    return plain.copy() if proxy.kind == ARRAY else plain[()]
+    dtype = numpy_dtype(value.dtype)
+    if dtype.kind in "fc" or (plain := to_numpy(value)) is None:
+        return Proxy(trace, value, dtype, kind)
+    return plain.copy() if kind == ARRAY or (kind is None and plain.ndim) else plain[()]
 
 
 def elementwise(
@@ -223,15 +242,33 @@ def elementwise(
     """`function` of the framework's arrays for `operands`. It `is_singular` if its slope can be infinite."""
     arguments = [lift(trace, a, dtype) for a, dtype in zip(operands, dtypes, strict=False)]
     proxies = [a for a in operands if type(a) is Proxy] if is_singular else []
-    if len(proxies) == 1 and proxies[0].memory is None and hasattr(proxies[0], "is_constant"):
+    if len(proxies) == 1 and proxies[0].memory is None and proxies[0].is_constant is not None:
         function = around_constants(trace, function, proxies[0].is_constant)
     value = result(trace, function(*arguments))
     if type(value) is Proxy and value.dtype.kind in "fc":
         earlier = [a.step if type(a) is Proxy and a.dtype == value.dtype else None for a in operands]
         if is_singular or trace.has_gaps or any(earlier):
-            value.step = step(function, arguments, earlier)
+            value.step = Step(function, arguments, earlier)
         if is_singular and trace.observed is not None:
             ties.watch_slope(trace, name, operands, value)
+    return value
+
+
+def is_real(a: Any) -> bool:
+    """Whether `a` is a proxy of real floats, in a run that is still going."""
+    return type(a) is Proxy and a.dtype.kind == "f" and not a.tracing.closed
+
+
+def unary(a: Proxy, function: Callable[..., Array], is_singular: bool, name: str = "") -> Proxy:
+    """`elementwise` for one operand that `is_real`, whose dtype the result keeps. It takes a third of the time."""
+    trace, argument, earlier = a.tracing, a.native, a.step
+    if is_singular and a.is_constant is not None and a.memory is None:
+        function = around_constants(trace, function, a.is_constant)
+    value = Proxy(trace, function(argument), a.dtype, None if a.kind == ARRAY else SCALAR)
+    if is_singular or earlier is not None or trace.has_gaps:
+        value.step = Step(function, (argument,), (earlier,))
+    if is_singular and trace.observed is not None:
+        ties.watch_slope(trace, name, (a,), value)
     return value
 
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from anydiff._kernels.usage import reporting_to
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.framework import NUMPY, Framework
@@ -13,7 +15,7 @@ from anydiff._protocol.registry import loaded_frameworks
 from anydiff._protocol.retries import outcome
 from anydiff._running import blame
 from anydiff._running.evaluated import Caller
-from anydiff._values.arrays import convert, owner, value_of
+from anydiff._values.arrays import convert, eps_of, owner, real_vector, spec_of, value_of
 from anydiff._values.observations import observing
 from anydiff.errors import UntraceableError
 
@@ -48,13 +50,27 @@ class Failure:
         values = [value_of(a) if owner(a) else a for a in self._arrays]
         return None if any(value is None for value in values) else values
 
-    def _error_on(self, kind: Framework, values: Arrays) -> Exception | None:
+    def _outcome_on(self, kind: Framework, values: Arrays) -> Any:
         def run() -> Any:
             with reporting_to(None), observing(None), kind.scope(True):
                 return self._call(self._f, [convert(a, kind, copy=True) if owner(a) else a for a in values])
 
-        result = outcome(run)
+        return outcome(run)
+
+    def _error_on(self, kind: Framework, values: Arrays) -> Exception | None:
+        result = self._outcome_on(kind, values)
         return result if isinstance(result, Exception) else None
+
+    def check_meaning(self, outputs: Arrays) -> None:
+        """Refuse the front end's `outputs` if the call on the caller's own kind of array gives others."""
+        if self._values is None or isinstance(
+            plain := self._outcome_on(self._framework, self._values), Exception
+        ):
+            return
+        ours, own = real_vector(outputs), real_vector(plain[0])
+        tolerance = eps_of(map(spec_of, outputs)) ** 0.5 * np.max(abs(own), initial=0, where=np.isfinite(own))
+        if ours.shape != own.shape or not np.allclose(ours, own, 0, tolerance, equal_nan=True):
+            raise blame.judged(self._verdict_on_native(native := self._errors["native"], native))
 
     @functools.cached_property
     def on_numpy(self) -> Exception | None:

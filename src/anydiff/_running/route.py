@@ -62,6 +62,8 @@ class Traced:
         self.why = "it is given NumPy values" if holds_numpy else "it is given a framework's arrays"
         self.widened = False
         """Whether its next run is in a float64 scope although `x` is narrower, as only NumPy code may be."""
+        self.undid_store = False
+        """Whether its last run had no values to leave where the plain call leaves some."""
         self._placement, self._lender = placement, Lender()
         self._checks_link = self._checks_cuts = getattr(backend, "check_cuts", True)
         self._runners: dict[tuple[Route, bool], Runner] = {}
@@ -78,7 +80,15 @@ class Traced:
             if self.widened:
                 self._check_precision(route, contact)
             if not isinstance(result, Exception):
+                self.undid_store = bool(route == "numpy" and contact and contact.undid_store)
                 if failure:
+                    if (
+                        route == "mixed"
+                        and contact
+                        and contact.used_ambiguous_method
+                        and not self.holds_numpy
+                    ):
+                        failure.check_meaning(result[0])
                     self.route, self.why = route, failure.why(route)
                 return result
             if self.framework.lacks_mode(result) or self.framework.recover(result) is not result:

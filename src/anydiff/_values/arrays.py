@@ -143,6 +143,13 @@ def to_numpy(a: Array) -> Array | None:
     return None if value is None else np.asarray(convert(value, NUMPY))
 
 
+def real_vector(arrays: Arrays) -> Array:
+    """Concrete arrays end to end, each complex one as its real and then its imaginary parts."""
+    values = [np.ravel(np.asarray(to_numpy(a))) for a in arrays]
+    parts = [part for a in values for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
+    return np.concatenate([np.zeros(0), *parts])
+
+
 def zeros(spec: Spec, like: Array) -> Array:
     """Zeros in the framework, and on the device, of `like`."""
     framework = framework_of(like)

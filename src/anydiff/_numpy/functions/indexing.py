@@ -43,6 +43,8 @@ def getitem(a: Any, key: Any) -> Any:
                 return a.window(a._native[key], lambda ids: ids[key])
         elif type(key) is int and len(shape) == 1 and -shape[0] <= key < shape[0]:
             return Proxy(a.tracing, a._native[key], a.dtype, SCALAR)
+    elif type(a) is Proxy and a.memory is not None and type(key) is int and a.ndim == 1:
+        return Proxy(a.tracing, a.memory.read(a.locate()[key]), a.dtype, SCALAR)
     if find(key) is not None:
         key = substitute(key, _as_index)
         if (found := find(key)) is not None:
@@ -110,6 +112,9 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
 def setitem(a: Any, key: Any, value: Any) -> None:
     """`a[key] = value` for a proxy or a NumPy array."""
     value, a = operand(value), load(a)
+    if type(key) is int and type(a) is Proxy and a.ndim == 1 and type(value) is Proxy and value.kind != ARRAY:
+        a.shared().write(a.locate(), key, lift(a.tracing, value, a.dtype))  # One entry, as in most loops.
+        return
     if type(a) is Proxy and a.kind != ARRAY:
         raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
     if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and key.is_abstract:

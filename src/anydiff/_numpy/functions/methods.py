@@ -13,11 +13,23 @@ import numpy as np
 from anydiff._numpy import ties
 from anydiff._numpy.functions.creation import array_, astype, copied
 from anydiff._numpy.functions.indexing import getitem, setitem
+from anydiff._numpy.functions.ufuncs import absolute, constant_power
 from anydiff._numpy.memory import ComplexPart
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
-from anydiff._numpy.steps import step
+from anydiff._numpy.steps import Step
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, concrete, dummy, find, is_native, lift, on_concrete, result
+from anydiff._numpy.values import (
+    array,
+    concrete,
+    dummy,
+    find,
+    is_native,
+    is_real,
+    lift,
+    on_concrete,
+    result,
+    unary,
+)
 from anydiff._values.arrays import PYTHON_NUMBERS
 from anydiff._values.frames import origin_of
 
@@ -31,7 +43,7 @@ _COMPARISONS: dict[str, Any] = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal},
 }
-_UNARY: dict[str, Any] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_UNARY: dict[str, Any] = {"pos": np.positive, "invert": np.invert}
 _DIRECT = ("add", "sub", "mul", "truediv")
 
 _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum
@@ -92,7 +104,7 @@ def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
         is_singular = divides and (reflected or type(beside[0]) is not float)
         if self.step or is_singular or trace.has_gaps or (is_proxy and other.step):
             earlier = (self.step, other.step if is_proxy else None)
-            value.step = step(apply, pair, earlier[::-1] if reflected else earlier)
+            value.step = Step(apply, pair, earlier[::-1] if reflected else earlier)
         if is_singular and trace.observed is not None:
             ties.watch_slope(trace, "divide", (), value)
         return value
@@ -109,21 +121,23 @@ def _comparison(name: str, ufunc: Any) -> Callable[..., Any]:
             ties.watch_comparison(self)
         if self.kind == ARRAY or type(other) is np.ndarray or (beside := _beside(self, other)) is None:
             return _general(ufunc, self, other)
-        ties.watch(trace, ufunc.__name__, (self, other))
+        if trace.observed is not None:
+            ties.watch(trace, ufunc.__name__, (self, other))
         return result(trace, apply(self.native, beside[0]))
 
     return method
 
 
 def _pow(self: Proxy, other: Any) -> Any:
-    is_small = type(other) in (int, float) and 0 < other <= 64 and other == int(other)
-    if (
-        is_small
-        and self.dtype.kind == "f"
-        and not (self.step or self.tracing.closed or self.tracing.has_gaps)
-    ):
-        return Proxy(self.tracing, self.native ** int(other), self.dtype, self.kind or None)
-    return _general(np.power, self, other)
+    if type(other) not in (int, float) or other == 0 or not is_real(self):
+        return _general(np.power, self, other)
+    value = constant_power(self, other)
+    value.kind = self.kind or value.kind
+    return value
+
+
+def _abs(self: Proxy) -> Any:
+    return absolute(self) if is_real(self) else Proxy.handle("numpy", np.absolute)(self)
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -147,6 +161,8 @@ def _method(name: str) -> Callable[..., Any]:
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
         if self.tracing.contact.lenient and ("dim" in kwargs or "keepdim" in kwargs):  # A tensor's keywords.
             return _native(self, name)(*args, **kwargs)
+        if name in self.tracing.framework.unlike_numpy:
+            self.tracing.contact.used_ambiguous_method = True
         return Proxy.handle("numpy", getattr(np, name))(self, *args, **kwargs)
 
     return method
@@ -184,6 +200,8 @@ def _one_or_many(args: tuple[Any, ...]) -> Any:
 
 
 def item(self: Any, *index: Any) -> Any:
+    if not index and self.kind != ARRAY:
+        return Proxy(self.tracing, self.native, self.dtype, PYTHON)
     if not index and self.size != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     key = _one_or_many(index) if index else 0
@@ -257,6 +275,8 @@ _OTHERS: dict[str, Any] = {
     "__setitem__": setitem,
     "__getattr__": _getattr,
     "__pow__": _pow,
+    "__abs__": _abs,
+    "__neg__": lambda self: unary(self, operator.neg, False) if is_real(self) else np.negative(self),
     "__contains__": lambda self, value: bool(np.any(self == value)),
     "__round__": lambda self, digits=None: (
         round(self.as_step()) if digits is None else np.round(self, digits)

@@ -14,9 +14,9 @@ import numpy as np
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
-from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, load
+from anydiff._numpy.values import array, dummy, entries, find, is_real, load
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)
@@ -24,6 +24,8 @@ _NUMBERS = (int, float, np.number)
 
 def number(value: Any, cls: type) -> Any:
     """`float(value)` or `complex(value)` for a proxy."""
+    if cls is float and is_real(value) and value.kind != ARRAY:
+        return item(value)
     a = array(value)
     if type(a) is not Proxy:
         return cls(a)
@@ -73,7 +75,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return builtins.sum(items if type(items) is np.ndarray else map(load, items), start)
 
 
-def _extreme(function: Any, better: Any, shared: Any) -> Callable[..., Any]:
+def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..., Any]:
     """`max` and `min` without a branch, so that they compile, and so that tied extremes share the slope."""
 
     def extreme(*args: Any, **kwargs: Any) -> Any:
@@ -83,12 +85,11 @@ def _extreme(function: Any, better: Any, shared: Any) -> Callable[..., Any]:
         items = args[0] if is_vector else list(args[0] if len(args) == 1 else args)
         if not is_vector and (find(items) is None or not all(isinstance(v, _NUMBERS) for v in items)):
             return function(items)
-        if (
-            len(items) == 2
-            and type(is_better := better(items[1], items[0])) is not Proxy
-            and items[0] != items[1]
-        ):
-            return items[int(is_better)]
+        if len(items) == 2:
+            # The proxy goes on the left, since a NumPy scalar takes a long way round to it.
+            a, b = items if type(items[0]) is Proxy else items[::-1]
+            if type(wins := better(a, b)) is not Proxy and (wins or worse(a, b)):
+                return a if wins else b
         # Python passes over a NaN, unless it comes first.
         values = array(items)
         return shared(np.where(np.isnan(values) | np.isnan(values[0]), values[0], values))
@@ -116,8 +117,8 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
     id(setattr): lambda target, name, value, /: setattr(touch(target), name, value),
     id(sum): _sum,
-    id(max): _extreme(max, operator.gt, np.max),
-    id(min): _extreme(min, operator.lt, np.min),
+    id(max): _extreme(max, operator.gt, operator.lt, np.max),
+    id(min): _extreme(min, operator.lt, operator.gt, np.min),
     id(np.fromiter): _fromiter,
     id(math.fsum): _fsum,
     id(math.prod): math.prod,  # Unlike the rest of `math`, it only uses the operators of its items.

@@ -15,15 +15,23 @@ from anydiff._numpy.functions import special, special_gamma
 from anydiff._numpy.functions.methods import item
 from anydiff._numpy.functions.python import number
 from anydiff._numpy.functions.scipy_linalg import length
-from anydiff._numpy.proxy import Proxy
-from anydiff._numpy.values import concrete, find, inexact, on_concrete
+from anydiff._numpy.functions.ufuncs import of_real
+from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
+from anydiff._numpy.values import concrete, find, inexact, is_real, on_concrete
 from anydiff._values.arrays import to_numpy
 
 
 def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
     cls = float if module == "math" else complex
+    direct = of_real(name) if module == "math" else None
 
     def rule(*args: Any) -> Any:
+        if direct and len(args) == 1 and is_real(a := args[0]) and a.kind != ARRAY:
+            if (known := a.tracing.peek(a.native)) is not None:
+                getattr(math, name)(known)  # Raises "math domain error".
+            value = direct(a)
+            value.kind = PYTHON
+            return value
         numbers = [number(a, cls) if find(a) is not None else a for a in args]
         with np.errstate(all="ignore"):
             value = formula(*numbers)

@@ -15,7 +15,8 @@ from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table, ties
 from anydiff._numpy.functions.creation import laid_out, order_of
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
-from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
+from anydiff._numpy.trace import running
+from anydiff._numpy.values import call, concrete, elementwise, is_real, lift, load, operand, trace_of, unary
 from anydiff._values.arrays import PYTHON_NUMBERS, namespace_of
 
 # NumPy has the Array API's names for these too.
@@ -28,6 +29,11 @@ sqrt square subtract tan tanh trunc"""
 # Those whose slope can be infinite or undefined.
 _SINGULAR = re.compile("abs|a(cos|sin)h?|atan[2h]|(cos|sin)h|divide|exp(m1)?|hypot|log(10|1p|2)?|pow|sqrt")
 
+# Those that take a real number to one of the same precision, and have no ties to watch.
+_SMOOTH = re.compile("a?(cos|sin|tan)h?|exp(m1)?|log(10|1p|2)?|negative|positive|sqrt|square")
+_LARGEST_PRODUCT = 64
+"""Whole powers up to this one are left to the framework's repeated multiplication."""
+
 
 def squared_modulus(a: Any) -> Any:
     return a.real**2 + a.imag**2 if a.dtype.kind == "c" else a * a
@@ -35,13 +41,24 @@ def squared_modulus(a: Any) -> Any:
 
 def magnitude(a: Any) -> Any:
     """The absolute value of a framework's array, with the slope 0 at 0 whatever the framework's own is."""
-    xp = complete_namespace(namespace_of(a))
+    xp = _namespace_for(a)
     return xp.where(a == 0, 0, xp.abs(a))
+
+
+def absolute(a: Proxy) -> Proxy:
+    if a.tracing.observed is not None:
+        ties.watch(a.tracing, "abs", (a,))
+    return unary(a, magnitude, True, "abs")
+
+
+def _namespace_for(a: Any) -> Any:
+    trace = running.trace
+    return trace.xp if trace and trace.framework.owns(type(a)) else complete_namespace(namespace_of(a))
 
 
 def root(square: Any) -> Any:
     """The square root of a framework's array, with the slope 0 at 0, as befits a norm."""
-    xp, is_zero = complete_namespace(namespace_of(square)), square == 0
+    xp, is_zero = _namespace_for(square), square == 0
     return xp.where(is_zero, xp.zeros_like(square), xp.sqrt(xp.where(is_zero, xp.ones_like(square), square)))
 
 
@@ -49,25 +66,28 @@ def _power(a: Any, b: Any) -> Any:
     dtypes = (a.dtype, b.dtype)
     if type(b) is Proxy:
         return _at_zero_too(a, b) if a.dtype.kind == "f" and type(a) is Proxy else _POW([a, b], dtypes)
-    if b.ndim == 0 and b.dtype.kind == "f" and b.item().is_integer() and abs(b) <= 64:
-        n = int(b)
-        if n > 0 and n % 2 == 0 and a.step is not None and a.step.function in (magnitude, root):
-            # The power is smooth at 0, where `abs` and `norm` are not.
-            inner = Proxy(a.tracing, a.step.arguments[0])
-            inner.step = a.step.earlier[0]
-            return (inner if a.step.function is root else squared_modulus(inner)) ** (n // 2)
-        return (
-            elementwise(a.tracing, lambda base: base**n, [a], dtypes, n < 0)
-            if n
-            else np.ones(a.shape, a.dtype)[()]
-        )
-    if not np.any((b == 0) | (b == 1)):
-        return _POW([a, b], dtypes)
-    return _at_zero_too(a, b)
+    if b.ndim == 0 and b.dtype.kind == "f":
+        return constant_power(a, b.item()) if b else np.ones(a.shape, a.dtype)[()]
+    return _at_zero_too(a, b) if np.any((b == 0) | (b == 1)) else _POW([a, b], dtypes)
+
+
+def constant_power(a: Proxy, exponent: float) -> Any:
+    """`a ** exponent`, for real `a` and an exponent other than 0."""
+    if not (abs(exponent) <= _LARGEST_PRODUCT and exponent == int(exponent)):
+        return unary(a, lambda base: base ** float(exponent), True, "pow")
+    n, last = int(exponent), None if a.is_stale else a.step
+    if last is not None and n > 0 and n % 2 == 0 and last.function in (magnitude, root):
+        # The power is smooth at 0, where `abs` and `norm` are not.
+        inner = Proxy(a.tracing, last.arguments[0])
+        inner.step = last.earlier[0]
+        return (inner if last.function is root else squared_modulus(inner)) ** (n // 2)
+    return unary(a, lambda base: base**n, n < 0)
 
 
 def _at_zero_too(a: Any, b: Any) -> Any:
     """The general formula gives 0 * inf for the derivatives of the powers 0 and 1 at 0."""
+    if (base := a.tracing.peek(a.native)) is not None and np.count_nonzero(base) == base.size:
+        return _POW([a, b], (a.dtype, b.dtype))
     is_special = (a == 0) & ((b == 0) | (b == 1))
     if type(is_special) is not Proxy and not is_special.any():
         return _POW([a, b], (a.dtype, b.dtype))
@@ -161,7 +181,17 @@ def _formula(formula: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
-def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> Callable[..., Any]:
+def of_real(name: str) -> Callable[[Proxy], Proxy] | None:
+    """The Array API function `name` for a proxy that `is_real`, if it needs none of a ufunc's machinery."""
+    is_singular = bool(_SINGULAR.fullmatch(name))
+    if _SMOOTH.fullmatch(name):
+        return lambda a: unary(a, getattr(a.tracing.xp, name), is_singular, name)
+    return absolute if name == "abs" else None
+
+
+def _elementwise(
+    compute: Callable[..., Any], find_ufunc: Callable[[], Any], direct: Callable[[Proxy], Proxy] | None
+) -> Callable[..., Any]:
     def apply(
         *args: Any,
         out: Any = None,
@@ -171,6 +201,9 @@ def _elementwise(compute: Callable[..., Any], find_ufunc: Callable[[], Any]) -> 
         dtype: Any = None,
         subok: Any = True,
     ) -> Any:
+        is_plain = out is None and where is True and dtype is None and order == "K"
+        if direct and is_plain and len(args) == 1 and is_real(args[0]):
+            return direct(args[0])
         ufunc = find_ufunc()
         operands = [operand(a) for a in args[: ufunc.nin]]
         outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
@@ -215,7 +248,8 @@ def define(module: str, names: str, formula: Callable[..., Any] | None, *, compi
     for name in names.split():
         ufunc = functools.cache(lambda name=name: getattr(sys.modules[module], name))
         compute = _standard(name) if formula is None else _formula(formula)
-        table.add(module, name, _elementwise(compute, ufunc), compiles=compiles)
+        direct = None if formula else of_real(name)
+        table.add(module, name, _elementwise(compute, ufunc, direct), compiles=compiles)
 
 
 define("numpy", _STANDARD, None)
