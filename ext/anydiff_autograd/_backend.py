@@ -23,7 +23,7 @@ class Autograd(Backend):
 
     Attributes:
         mode: `"forward"`, `"reverse"`, or `"auto"` to choose from the sizes of `x` and `y`.
-        check_cuts: Whether the first run checks that no traced value left the trace by accident.
+        check_cuts: Whether the first call checks for cut traces and hidden dependences, by further runs of `f`.
     """
 
     __module__ = "anydiff_autograd"  # The name under which it is pickled.

@@ -41,7 +41,7 @@ class Jax(Backend):
         mode: `"forward"`, `"reverse"`, or `"auto"` to choose from the sizes of `x` and `y`.
         compile: `None` compiles a prepared call if `f` allows it, and warns once if not. `True` insists,
             also inside `DifferentiateWith`. `False` never compiles.
-        check_cuts: Whether the first run checks that no traced value left the trace by accident.
+        check_cuts: Whether the first call checks for cut traces and hidden dependences, by further runs of `f`.
     """
 
     __module__ = "anydiff_jax"  # The name under which it is pickled.

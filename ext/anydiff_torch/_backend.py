@@ -26,7 +26,7 @@ class Torch(Backend):
     Attributes:
         mode: `"forward"`, `"reverse"`, or `"auto"` to choose from the sizes of `x` and `y`.
         compile: Whether a prepared call goes through `torch.compile`. If it cannot, it warns once.
-        check_cuts: Whether the first run checks that no traced value left the trace by accident.
+        check_cuts: Whether the first call checks for cut traces and hidden dependences, by further runs of `f`.
     """
 
     __module__ = "anydiff_torch"  # The name under which it is pickled.
