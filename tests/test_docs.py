@@ -58,6 +58,16 @@ def test_every_public_name_is_in_the_reference():
     assert [name for name in anydiff.__all__ if not re.search(rf"\b{name}\b", reference)] == []
 
 
+def test_the_architecture_names_files_that_exist():
+    names = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    paths = [
+        "/".join(path.relative_to(ROOT).parts) + "/" * path.is_dir()
+        for folder in ("src", "ext", "tests", "benchmarks")
+        for path in (ROOT / folder, *(ROOT / folder).rglob("*"))
+    ]
+    assert names and [name for name in names if not any(f"/{p}".endswith(f"/{name}") for p in paths)] == []
+
+
 def test_the_readme_gives_the_command_that_ci_runs():
     assert (ROOT / ".ci" / "run").read_text().splitlines()[-1] in (ROOT / "README.md").read_text()
 
