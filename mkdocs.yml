@@ -1,6 +1,8 @@
 site_name: anydiff
 site_description: One interface for derivatives over JAX, PyTorch, autograd and finite differences
 strict: true
+validation:
+  anchors: warn
 
 theme:
   name: material
