@@ -84,8 +84,8 @@ class Memory:
         if not flat.size:
             return self.tracing.constant(np.zeros(ids.shape), self.dtype)
         begins = np.concatenate([[0], np.flatnonzero(flat[1:] - flat[:-1] != 1) + 1])
-        if len(begins) <= len(self.pieces) + _SPARE_SLICES:
-            lengths = np.diff(begins, append=flat.size)
+        lengths = np.concatenate([begins[1:], [flat.size]]) - begins
+        if len(begins) <= _SPARE_SLICES or len(begins) <= len(self._used(flat[begins])) + _SPARE_SLICES:
             parts = list(map(self._run, flat[begins].tolist(), lengths.tolist()))
         else:
             which = np.searchsorted(self._starts, flat, side="right") - 1
@@ -100,6 +100,10 @@ class Memory:
         if ids is self._ids and len(self.pieces) > 1:
             self.replace(result)
         return result
+
+    def _used(self, ids: Any) -> Any:
+        """The pieces that `ids` lie in. Those that a long loop has written over do not count."""
+        return np.unique(np.searchsorted(self._starts, ids, side="right"))
 
     def _piece(self, index: int) -> Array:
         piece = self.pieces[index]
