@@ -286,3 +286,12 @@ def test_forms_of_the_arguments_of_solve_ivp(f, arguments, method):
 @pytest.mark.parametrize(("f", "y0"), [(lambda t, y: [-500 * y[0]], [1, 2]), (lambda t, y: y, [])])
 def test_bdf_takes_one_slope_for_all_entries_or_no_entries(f, y0):
     assert_close(*both("solve_ivp", f, {"t_span": (0, 1), "y0": y0, "method": "BDF"}, AUTOGRAD), 1e-4)
+
+
+def test_root_keeps_a_pair_of_arrays_that_the_function_takes_apart():
+    def f(pair):
+        a, b = pair
+        return np.concatenate([a**3 - 8, b - a])
+
+    a, b = ad.scipy.root(f, (np.ones(2), np.ones(2)), backend=AUTOGRAD).x
+    np.testing.assert_allclose([a, b], 2)

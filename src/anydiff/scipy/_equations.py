@@ -148,7 +148,7 @@ def root(
         return optimize.root(
             lambda *given: shaped(values(*given)), x0, args, method, jac, tol, callback, options
         )
-    space = space_of_guess(flattened(x0), fun, args)
+    space = space_of_guess(flattened(x0, fun, args), fun, args)
     problem = Problem(fun, backend, space)
     step = settings.get("eps") or None  # Zero is the default of `lm`.
     # `hybr` has its own way past a column of zeros.

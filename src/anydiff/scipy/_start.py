@@ -47,12 +47,21 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Number) and not isinstance(value, complex)
 
 
-def flattened(x0: Any) -> Any:
-    """`x0` as MINPACK hands it on: raveled, if NumPy reads it as a matrix."""
+def flattened(x0: Any, f: Function, args: Sequence[Any]) -> Any:
+    """`x0` as MINPACK hands it on: raveled, if NumPy reads it as a matrix.
+
+    A sequence of rows could also be a tree. It is one unless `f` has enough equations for the raveled form.
+    """
     if any(framework_of(leaf) is not NUMPY for leaf in tree.parts(x0)[0]):
         return x0
     a = outcome(np.asarray, x0)  # A ragged tree is no array.
-    return a.ravel() if isinstance(a, np.ndarray) and a.ndim > 1 and a.dtype != object else x0
+    if not (isinstance(a, np.ndarray) and a.ndim > 1 and a.dtype != object):
+        return x0
+    if isinstance(x0, (list, tuple)):
+        count = outcome(lambda: np.size(f(a.ravel().astype(float), *args)))
+        if isinstance(count, Exception) or count < a.size:
+            return x0
+    return a.ravel()
 
 
 class _Called(Exception):
