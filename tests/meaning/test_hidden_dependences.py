@@ -227,3 +227,25 @@ def test_the_check_takes_at_most_six_plain_runs_and_can_be_turned_off():
     runs.clear()
     ad.derivative(f, ad.Autograd(check_cuts=False), 8.0)
     assert len(runs) == 1
+
+
+@over([*EXACT, ad.Auto()])
+@pytest.mark.parametrize("read", [memoryview, np.from_dlpack, lambda x: bytes(x.data)])
+def test_a_library_that_reads_memory_gets_no_silent_zero(backend, read):
+    def f(x):
+        return np.sum(np.sin(np.frombuffer(read(x))))
+
+    x = np.array([0.5, 1.5])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            gradient = ad.gradient(f, backend, x)
+        except ad.UntraceableError:
+            assert backend != ad.Auto()
+            return
+    close(gradient, np.cos(x))
+    assert all("finite differences" in str(warning.message) for warning in caught)
+
+
+def test_a_branch_that_prevents_compilation_is_named():
+    with pytest.warns(ad.PerformanceWarning, match=r"at test_hidden_dependences.py:\d+, as for an `if`"):
+        ad.prepare(ad.derivative, lambda x: x**2 if x > 0 else x, ad.Jax(), 1.0)

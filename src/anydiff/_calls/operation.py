@@ -139,7 +139,8 @@ class Operation:
                 return result
             if self._compiles == "always" or plan.target.recover(result) is not result:
                 raise result
-            obstacle = blame.summary(result.with_traceback(None))  # `f` may raise the same object again.
+            obstacle = blame.obstacle(result, plan.target)
+            result.__traceback__ = None  # `f` may raise the same object again.
         result = self._uncompiled(key, arguments, is_numpy, inputs, self._read(inputs))
         self.warn_uncompiled(obstacle)
         return result

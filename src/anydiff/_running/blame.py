@@ -102,6 +102,16 @@ def summary(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".:")[:300] or type(error).__name__
 
 
+def obstacle(error: Exception, framework: Framework) -> str:
+    """Why a function that runs uncompiled raised `error` under compilation."""
+    cause = error.__cause__ or error
+    if not (isinstance(cause, Exception) and framework.blames_trace(cause)):
+        return summary(error)
+    line = frames.failing_line(cause)
+    place = "" if line is frames.UNKNOWN else f" at {line.place}"
+    return f"it needs a value that compiled code does not know{place}, as for an `if`, a `while` or a mask"
+
+
 def _where(error: BaseException) -> str:
     line = frames.failing_line(error)
     if line is frames.UNKNOWN:
