@@ -187,13 +187,17 @@ def first(value):
 
 def verdict(f, backend, x, y, jacobian):
     try:
-        value, found = ad.prepare(ad.value_and_jacobian, lambda x: first(f(x)), backend, x)(x)
+        with warnings.catch_warnings(record=True, action="always", category=ad.AccuracyWarning) as caught:
+            value, found = ad.prepare(ad.value_and_jacobian, lambda x: first(f(x)), backend, x)(x)
     except ad.DifferentiationError as error:
         return "refused", str(error).splitlines()[0]
     except Exception as error:
         return "failed", repr(error)
     value, found = ad.ravel(value)[0], ad.ravel(found)[0]
-    return ("right", "") if close(value, y, 1e-9) and close(found, jacobian, 1e-5) else ("wrong", "")
+    if not (close(value, y, 1e-9) and close(found, jacobian, 1e-5)):
+        return "wrong", ""
+    alarms = [str(each.message) for each in caught if each.category is ad.AccuracyWarning]
+    return ("alarmed", alarms[0]) if alarms else ("right", "")
 
 
 def main(only="", backends="jax torch autograd"):
@@ -220,7 +224,7 @@ def main(only="", backends="jax torch autograd"):
     for backend in backends.split():
         print(
             f"{backend:<9}",
-            *(f"{counts[backend, o]} {o}" for o in ("right", "refused", "failed", "wrong")),
+            *(f"{counts[backend, o]} {o}" for o in ("right", "alarmed", "refused", "failed", "wrong")),
             sep="  ",
         )
     print(

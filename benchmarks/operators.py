@@ -17,6 +17,10 @@ def rosenbrock(xp):
     return lambda x: xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
+def chain(xp):
+    return lambda x: xp.sum(xp.tanh(x[1:] * x[:-1]) + x[1:] ** 2)
+
+
 def layer(xp):
     return lambda x, weights: xp.tanh(weights @ x)
 
@@ -31,6 +35,7 @@ def cases():
     for n in (10, 1_000, 1_000_000):
         yield f"gradient, n = {n:,}", n, ad.gradient, rosenbrock, (random(n),)
         yield f"hvp, n = {n:,}", n, ad.hvp, rosenbrock, (random(n), random(n))
+    yield "gradient of a tanh chain, n = 10", 10, ad.gradient, chain, (random(10),)
     for m, n in ((300, 300), (2000, 3), (3, 2000)):
         yield f"jacobian, {m} x {n}", n, ad.jacobian, layer, (random(n), random((m, n)) / n)
     yield "hessian, n = 300", 300, ad.hessian, rosenbrock, (random(300),)

@@ -24,6 +24,8 @@ def opened(request):
         if request.param == "version 1":
             return pickle.loads((V1 / f"{name}.pickle").read_bytes())
         value = (error := store.error(), str(error)) if name == "error" else getattr(store, name)()
+        if name == "error":
+            error.__traceback__ = None  # Dask, once imported, has pickle store tracebacks too.
         stored = pickle.dumps(value)
         words = [word for _, word, _ in pickletools.genops(stored) if isinstance(word, str)]
         assert [word for word in words if word.startswith("anydiff") and "._" in word] == []

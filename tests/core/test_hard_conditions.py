@@ -89,7 +89,8 @@ def growth(run, times):
 @over([*EXACT, ad.FiniteDiff("central")])
 def test_calls_leave_nothing_behind(backend):
     grad = ad.prepare(ad.gradient, ruled, backend, X)
-    assert growth(lambda: grad(X), 500) < 0.5
+    # JAX's own caches take some hundreds of blocks, over the first few thousand calls.
+    assert growth(lambda: grad(X), 2000) < 0.5
 
 
 @over(BACKENDS)

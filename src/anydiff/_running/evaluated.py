@@ -47,12 +47,17 @@ class Evaluated:
 
     def run_in_scope(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         errors: list[Exception] = []
+        tracers: list[Framework] = []
         for kind in self._kinds:
+            if tracers and kind not in tracers:
+                continue  # It holds another framework's traced value, so these arrays cannot help.
             result = outcome(self._on, kind, call, xs, constants)
             if not isinstance(result, Exception):
                 self._kinds = (kind,)
                 return result
             errors.append(result)
+            if kind is NUMPY:
+                tracers = [other for other in self._kinds if other.blames_trace(result)]
             is_own = kind is NUMPY and (blame.is_final(result) or not isinstance(result, _ABOUT_TYPES))
             if is_own or blame.is_judged(result):
                 break
