@@ -18,6 +18,9 @@ class AutogradFramework(Framework):
     name = "autograd"
     traces_numpy = True
 
+    # A box is slow to tell these itself.
+    fingerprint = staticmethod(lambda a: Framework.fingerprint(np.asarray(getval(a))))
+
     # For the backend, which reaches them without importing the framework itself.
     pushforward = staticmethod(_transforms.pushforward)
     pullback = staticmethod(_transforms.pullback)

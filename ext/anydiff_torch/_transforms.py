@@ -6,13 +6,14 @@ That mode is kept for a `torch.autograd.Function`, whose `backward` cannot be as
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff.extend import Arrays, Flat, Linearization
 from anydiff_torch import _foreign, _fused
 from anydiff_torch._graph import has_other_leaves, nodes, state
 from anydiff_torch._internals import (
@@ -50,16 +51,22 @@ class _Tape:
             ]
             return
         enabled = torch.is_grad_enabled()
-        own = [x.view_as(x) if enabled and x.requires_grad else _leaf(x) for x in xs]
+        own, is_nested = [], False
+        for x in xs:
+            if enabled and x.requires_grad:
+                own.append(x.view_as(x))
+                is_nested = True
+            else:
+                own.append((x.clone() if x.is_inference() else x.detach()).requires_grad_())
         set_grad(True)
         try:
             ys = self._record(f, own)
         finally:
             set_grad(enabled)
         if keep is None:
-            keep = enabled and (any(x.requires_grad for x in xs) or has_other_leaves(ys, own))
+            keep = enabled and (is_nested or has_other_leaves(ys, own))
         self.keep = keep
-        self.ys = ys if keep else [y.detach() for y in ys]
+        self.ys = ys if keep else [*map(torch.Tensor.detach, ys)]
 
     def _record(self, f: Flat, xs: Arrays) -> Arrays:
         outer, first_runs = state.inputs, state.first_runs
@@ -89,9 +96,6 @@ class _Tape:
         else:
             dxs = run_backward(*options)
         return dxs
-
-    def pull_once(self, dys: Arrays) -> Arrays:
-        return self.pull(dys, False)
 
     def push(self, dxs: Arrays) -> Arrays:
         transposed = self._transposed
@@ -138,13 +142,9 @@ def _for_pushing(f: Flat, xs: Arrays) -> tuple[_Tape, Flat | None]:
     return tape, None if any(map(_foreign.is_foreign, graph)) else tape.push
 
 
-def _leaf(x: Array) -> Array:
-    return (x.clone() if x.is_inference() else x.detach()).requires_grad_()
-
-
 def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
     tape = _Tape(f, xs)
-    return tape.ys, tape.pull_once
+    return tape.ys, functools.partial(tape.pull, retain=False)
 
 
 def linearize(f: Flat, xs: Arrays) -> Linearization:

@@ -21,6 +21,7 @@ from anydiff._running import blame
 from anydiff._running.evaluated import Evaluated
 from anydiff._running.flat import FlatFunction
 from anydiff._running.route import NeedsPrecisionOfX, Traced, routed
+from anydiff._running.settled import Unsettled, settled
 from anydiff._values.arguments import Arguments
 from anydiff._values.arrays import convert, device_beside, framework_of, is_abstract, owner
 from anydiff._values.coordinates import TreeCoordinates
@@ -67,6 +68,8 @@ class Plan:
         """The arrays that may be traced by a framework that the backend cannot nest in."""
         self._evaluate = operator.kernel(self.bound, placed.x)
         self._replays = not outer.exact or "reverse" not in outer.modes()
+        self._may_settle = not (self.compiled or self._replays)
+        self._settled: FlatFunction | None = None
         self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
 
     def _moves_for(self, arguments: Arguments, arrays: Arrays) -> list[tuple[int, Framework]]:
@@ -142,13 +145,22 @@ class Plan:
     def _serving(self, arguments: Arguments) -> Flat:
         scope, x64, leaves = self.target.scope, self.x64, self.leaves
 
+        fingerprint = self.target.fingerprint
+        stays = not leaves and self.target is not NUMPY and isinstance(self.function, Traced)
+
+        def in_scope(arrays: Arrays) -> Any:
+            build, computed = retrying(self.compute, functools.partial(self._mend, arrays), arguments, arrays)
+            self.target.wait(computed)
+            # A lone result that is just like `x`, as a gradient is, lies where it belongs.
+            x, lone = arrays[0], computed[0] if len(computed) == 1 else None
+            is_placed = stays and type(lone) is type(x) and fingerprint(lone) == fingerprint(x)
+            return build(computed if is_placed else self._sent_back(computed))
+
         def run(arrays: Arrays) -> Any:
-            with scope(x64, leaves):
-                build, computed = retrying(
-                    self.compute, functools.partial(self._mend, arrays), arguments, arrays
-                )
-                self.target.wait(computed)
-                return build(self._sent_back(computed))
+            if (settings := scope(x64, leaves)) is NO_SCOPE:
+                return in_scope(arrays)
+            with settings:
+                return in_scope(arrays)
 
         return run
 
@@ -157,21 +169,31 @@ class Plan:
         x, seeded, operator = arguments.x, arguments.seed, self.operator
         xs, count = arrays[: x.active], len(x.slots)
         seed = seeded.fill(arrays[count : count + seeded.active]) if seeded else None
-        replay = (self._runs_on.replay() or self.placement.framework.replay()) if self._replays else None
-        constants = arguments.constants(arrays) if len(arrays) > x.active else ()
-        f = FlatFunction(self.function, arguments, constants, self.has_aux, replay)
+        f = self._settled or self._flat(arguments, arrays)
         if self._remedy:
             with self._remedy():
                 orders, carried = self._evaluate(f, xs, seed)
         else:
             orders, carried = self._evaluate(f, xs, seed)
-        kept = [operator.forms[i](f, orders[i], xs[0], self.placement.real) for i in operator.keep]
-        result = kept[0] if len(kept) == 1 else results.together(kept)
+        if self._may_settle:
+            self._may_settle, self._settled = False, settled(f)
+        like, real, last = xs[0], self.placement.real, operator.keep[-1]
+        result = operator.forms[last](f, orders[last], like, real)
+        if len(operator.keep) > 1:
+            lower = [operator.forms[i](f, orders[i], like, real) for i in operator.keep[:-1]]
+            result = results.together([*lower, result])
         return results.together([result, results.aux(f, carried)]) if self.has_aux else result
+
+    def _flat(self, arguments: Arguments, arrays: Arrays) -> FlatFunction:
+        replay = (self._runs_on.replay() or self.placement.framework.replay()) if self._replays else None
+        constants = arguments.constants(arrays) if len(arrays) > arguments.x.active else ()
+        return FlatFunction(self.function, arguments, constants, self.has_aux, replay)
 
     def _mend(self, arrays: Arrays, error: Exception) -> bool:
         """Change how the kernel is run, if there is a way in which `error` would not come."""
-        function = self.function
+        function, self._settled = self.function, None
+        if isinstance(error, Unsettled):
+            return True
         if self._runs_on.overwrote(error) and isinstance(function, Traced) and function.use_front_end():
             return True
         if self._remedy:

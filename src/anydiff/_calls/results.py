@@ -36,6 +36,8 @@ def aux(f: FlatFunction, carried: Arrays) -> Result:
 
 def like_x(f: FlatFunction, dxs: Arrays, like: Array, real: str) -> Result:
     x = f.arguments.x
+    if x.structure is None and dxs[0] is not None:
+        return _ONLY, [cast(dxs[0], x.specs[0].dtype)]
     return _builder(x, x.tangent), _fitted(dxs, x.specs, like)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from anydiff._kernels.products import linearize, puller, pusher
-from anydiff._protocol.arrays import Arrays
+from anydiff._protocol.arrays import Arrays, Spec
 from anydiff._protocol.backend import Backend
 from anydiff._values import tree
 from anydiff._values.arrays import cast, framework_of, spec_of
@@ -32,6 +32,8 @@ Results: TypeAlias = tuple[Sequence[Any], Arrays]
 """The results by order, and the carried arrays."""
 Evaluate: TypeAlias = Callable[[Function, Arrays, Any], Results]
 Kernel: TypeAlias = Callable[[Backend, Layout], Evaluate]
+
+_REAL_SCALARS = (Spec((), "float64"), Spec((), "float32"))
 
 
 def pushforward(backend: Backend, x: Layout) -> Evaluate:
@@ -74,8 +76,10 @@ def gradient(backend: Backend, x: Layout) -> Evaluate:
 
     def evaluate(f: Function, xs: Arrays, _: None) -> Results:
         def seeds(ys: Arrays) -> Arrays:
-            check_scalar_output(f.y)
-            return ones(ys)
+            if len(ys) != 1 or f.y.structure is not None or f.y.specs[0] not in _REAL_SCALARS:
+                check_scalar_output(f.y)
+                return ones(ys)
+            return [framework_of(ys[0]).ones_like(ys[0])]
 
         ys, carried, dxs = pull(f, xs, seeds)
         return (ys, dxs), carried

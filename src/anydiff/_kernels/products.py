@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from anydiff._kernels.linear import Linear, unless_lacking
-from anydiff._kernels.usage import counted
+from anydiff._kernels.usage import USAGE, counted
 from anydiff._protocol.arrays import Arrays, Flat
 from anydiff._protocol.backend import Backend, Linearization, Mode
 from anydiff._values.arrays import dense, spec_of
@@ -68,12 +68,15 @@ def puller(backend: Backend) -> Product:
 
     def reverse(f: Paired, xs: Arrays, seeds: Flat) -> tuple[Arrays, Arrays, Arrays]:
         joined = Joined(f, backend.exact)
-        outputs, pull = counted(None, 0, backend.pullback, joined, xs)
+        is_counted = USAGE.get() is not None
+        outputs, pull = (
+            counted(None, 0, backend.pullback, joined, xs) if is_counted else backend.pullback(joined, xs)
+        )
         ys, carried = joined.part(outputs)
         dys = [*seeds(ys), *[None] * (len(outputs) - len(ys))]
-        if all(dy is None for dy in dys):
+        if not dys or (dys[0] is None and all(dy is None for dy in dys)):
             return ys, carried, [None] * len(xs)
-        return ys, carried, counted("reverse", 1, pull, dys)
+        return ys, carried, counted("reverse", 1, pull, dys) if is_counted else pull(dys)
 
     def transposed(f: Paired, xs: Arrays, seeds: Flat) -> tuple[Arrays, Arrays, Arrays]:
         ys, carried, linear = linearize(backend, f, xs)

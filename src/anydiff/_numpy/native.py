@@ -15,6 +15,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT, array, as_numpy, find, is_native, lift, load, trace_of
 from anydiff._protocol.arrays import dtype_name
+from anydiff._protocol.framework import Framework
 from anydiff._values import tree
 from anydiff._values.arguments import standing_in
 from anydiff._values.numpy_namespace import NUMPY_NAMESPACE
@@ -22,6 +23,7 @@ from anydiff._values.numpy_namespace import NUMPY_NAMESPACE
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
 _MAX_DEPTH = 6
+_LEAVES = INERT | {Proxy, np.ndarray}
 
 
 def call_anydiff(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -38,7 +40,7 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
         return function(*args, **kwargs)
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
     contact.called_framework = True
-    is_own = not module or module.partition(".")[0].removesuffix("lib") == framework.host().requires
+    is_own = not module or module.partition(".")[0].removesuffix("lib") == _package(framework)
     if is_own and name in _CONSTRUCTORS and args and find(args[0]) is not None:
         return _constructed(trace, *args, **kwargs)
     if name == "is_tensor" and not is_native(args[0]):
@@ -50,6 +52,11 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
     return _call(function, args, kwargs, rewraps=framework.traces_numpy)
 
 
+@functools.cache
+def _package(framework: Framework) -> str | None:
+    return framework.host().requires
+
+
 def _holds_proxies(value: Any) -> bool:
     return any(type(load(leaf)) is Proxy for leaf in tree.flatten(value)[0])
 
@@ -57,7 +64,7 @@ def _holds_proxies(value: Any) -> bool:
 def _constructed(
     trace: Trace, data: Any, dtype: Any = None, *_: Any, device: Any = None, **options: Any
 ) -> Any:
-    a = array(data)
+    a, trace.contact.did_more = array(data), True
     a = a.astype(a.dtype if dtype is None else getattr(dtype, "__name__", None) or dtype_name(dtype))
     if trace.framework.traces_numpy:
         return a
@@ -67,11 +74,12 @@ def _constructed(
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any, rewraps: bool) -> Any:
     outer = running.trace
-    given = tree.flatten((args, kwargs))[0]
+    is_flat = not kwargs and _LEAVES.issuperset(map(type, args))  # Walking trees would double the time.
+    given = args if is_flat else tree.flatten((args, kwargs))[0]
     loaded = [load(leaf) for leaf in given]
     leaves = [_unwrap(leaf, outer) for leaf in loaded]
     proxies = {id(a): proxy for proxy, a in zip(loaded, leaves, strict=True) if type(proxy) is Proxy}
-    args, kwargs = tree.with_leaves((args, kwargs), iter(leaves))
+    args, kwargs = (leaves, kwargs) if is_flat else tree.with_leaves((args, kwargs), iter(leaves))
     running.trace, before, standing_in.ids = None, standing_in.ids, proxies
     try:
         value = function(*args, **kwargs)
@@ -89,7 +97,7 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any, rewraps: bool) -
         is_traced = trace.framework.owns(type(leaf)) and trace.framework.is_traced(leaf)
         return as_numpy(leaf, trace) if proxies or is_traced else leaf
 
-    return _mapped(rewrap, value)
+    return rewrap(value) if is_native(value) else _mapped(rewrap, value)
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:

@@ -41,6 +41,7 @@ class Proxy:
 
     __slots__ = (
         "_native",
+        "_shape",
         "dtype",
         "is_constant",
         "kind",
@@ -59,12 +60,19 @@ class Proxy:
     """Gives what runs in place of a function. `calls`, which imports this module, sets it."""
 
     def __init__(
-        self, trace: Trace, value: Array, dtype: np.dtype[Any] | None = None, kind: int | None = None
+        self,
+        trace: Trace,
+        value: Array,
+        dtype: np.dtype[Any] | None = None,
+        kind: int | None = None,
+        shape: tuple[int, ...] | None = None,
     ) -> None:
+        """Some frameworks are slow to tell a `dtype` or a `shape`, so a caller that knows them passes them."""
         # Not `self.trace`, which is a method of arrays.
         self.tracing, self._native = trace, value
         self.dtype = numpy_dtype(value.dtype) if dtype is None else dtype
-        self.kind = (ARRAY if value.shape else SCALAR) if kind is None else kind
+        self._shape = shape = (() if kind else tuple(value.shape)) if shape is None else shape
+        self.kind = (ARRAY if shape else SCALAR) if kind is None else kind
         self.memory: Memory | None = None
         self.step: Step | None = None
         self.is_constant: Array | None = None
@@ -105,9 +113,11 @@ class Proxy:
             self.seen, self.locate, self.memory.step = 0, self.memory.ids, self.step
         return self.memory
 
-    def window(self, value: Array, of_ids: Callable[[Any], Any]) -> Proxy:
+    def window(
+        self, value: Array, of_ids: Callable[[Any], Any], shape: tuple[int, ...] | None = None
+    ) -> Proxy:
         """A view with the value `value`: the entries that `of_ids` selects from an array of this shape."""
-        result = Proxy(self.tracing, value, self.dtype, ARRAY)
+        result = Proxy(self.tracing, value, self.dtype, ARRAY, shape)
         result.memory = memory = self.shared()
         locate = self.locate
         result.seen, result.locate = memory.version, lambda: of_ids(locate())
@@ -162,29 +172,29 @@ class Proxy:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._native.shape)
+        return self._shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         new: Any = np.reshape(self, shape)
-        self.step = None
+        self.step, self._shape = None, new.shape
         self._native, self.memory, self.seen, self.locate = new.native, new.shared(), new.seen, new.locate
 
     @property
     def ndim(self) -> int:
-        return len(self._native.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self._native.shape)
+        return math.prod(self._shape)
 
     def __len__(self) -> int:
-        if not self._native.shape:
+        if not self._shape:
             raise TypeError("len() of unsized object")
-        return int(self._native.shape[0])
+        return int(self._shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._native.shape:
+        if not self._shape:
             raise TypeError("iteration over a 0-d array")
         return map(functools.partial(operator.getitem, self), range(len(self)))
 

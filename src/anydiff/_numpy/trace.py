@@ -35,6 +35,8 @@ class Contact:
         """Whether the function would have done something else, or would have got further, on those arrays."""
         self.used_ambiguous_method = False
         """Whether it called a method that means something else on the framework's arrays."""
+        self.did_more = False
+        """Whether it took a step that the framework's own indexing or constructors would have taken otherwise."""
         self.undid_store = False
         """Whether it stored a value that was not known, as while compiling, so that the store was taken back."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from anydiff._numpy import ties
 from anydiff._numpy.memory import Shadow, owner_of
-from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy, numpy_dtype
+from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy, numpy_dtype
 from anydiff._numpy.steps import Step, around_constants, retake
 from anydiff._numpy.trace import Trace, refuse, running
 from anydiff._protocol.arrays import Array, dtype_name
@@ -264,7 +264,7 @@ def unary(a: Proxy, function: Callable[..., Array], is_singular: bool, name: str
     trace, argument, earlier = a.tracing, a.native, a.step
     if is_singular and a.is_constant is not None and a.memory is None:
         function = around_constants(trace, function, a.is_constant)
-    value = Proxy(trace, function(argument), a.dtype, None if a.kind == ARRAY else SCALAR)
+    value = Proxy(trace, function(argument), a.dtype, None, a._shape)
     if is_singular or earlier is not None or trace.has_gaps:
         value.step = Step(function, (argument,), (earlier,))
     if is_singular and trace.observed is not None:

@@ -171,10 +171,13 @@ if hasattr(os, "register_at_fork"):
 _loaded: tuple[tuple[int, int], tuple[Framework, ...]] = ((0, 0), ())
 
 
+_shields: list[Callable[..., Any]] = []
+
+
 def shielded(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, hidden from any compiler that traces bytecode. Such a compiler runs this too, so it looks nothing up."""
-    for framework in _loaded[1]:
-        f = framework.shield(f)
+    for shield in _shields:
+        f = shield(f)
     return f
 
 
@@ -184,6 +187,7 @@ def loaded_frameworks() -> tuple[Framework, ...]:
     if _loaded[0] != (len(sys.modules), len(BACKEND_CLASSES)):
         entries()
         unique = tuple(framework for framework in _hosts() if framework is not NUMPY)
+        _shields[:] = [each.shield for each in unique if type(each).shield is not Framework.shield]
         _loaded = (len(sys.modules), len(BACKEND_CLASSES)), unique
     return _loaded[1]
 

@@ -71,7 +71,8 @@ class FlatFunction:
                 "Return the same shapes at all points near x.",
                 output_type=str(output.y),
             )
-        outputs = adopted(outputs, self.framework, xs[0])
+        if len(outputs) != 1 or type(outputs[0]) is not type(xs[0]):
+            outputs = adopted(outputs, self.framework, xs[0])
         count = output.y.active
         return (outputs[:count], outputs[count:]) if output.aux else (outputs, ())
 

@@ -5,6 +5,8 @@
   run on NumPy's.
 - `mixed`: it runs on neither alone. The front end takes it, and lets it call the framework's methods too.
 - `plain`: the backend only evaluates it.
+
+After its first run, NumPy code skips the front end if `proof.py` shows that the result would be the same.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ from anydiff._protocol.retries import outcome
 from anydiff._running import blame, links
 from anydiff._running.evaluated import Caller, Evaluated
 from anydiff._running.failures import Failure
+from anydiff._running.proof import Proof, proof_for
 from anydiff._values import frames
 from anydiff._values.arrays import convert, device_beside, owner
 from anydiff._values.placement import Placement, at_precision_of
@@ -66,10 +69,14 @@ class Traced:
         """Whether its last run had no values to leave where the plain call leaves some."""
         self._placement, self._lender = placement, Lender()
         self._checks_link = self._checks_cuts = getattr(backend, "check_cuts", True)
+        self._has_run = False
+        self._proof: Proof | None = None
         self._runners: dict[tuple[Route, bool], Runner] = {}
 
     @frames.entrance
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        if self._proof and not isinstance(result := outcome(self._by_proof, call, xs, constants), Exception):
+            return result
         route, contact, failure = self.route, None, None
         while True:
             if route == "native":
@@ -81,6 +88,9 @@ class Traced:
                 self._check_precision(route, contact)
             if not isinstance(result, Exception):
                 self.undid_store = bool(route == "numpy" and contact and contact.undid_store)
+                if route == "numpy" and not self._has_run and contact and not contact.did_more:
+                    self._proof = proof_for(self.f, self.framework)
+                self._has_run = True
                 if failure:
                     if (
                         route == "mixed"
@@ -131,25 +141,37 @@ class Traced:
         if route != "numpy" or (contact and (contact.called_framework or contact.asked_for_native)):
             raise NeedsPrecisionOfX
 
-    def _runner(self, route: Route, xs: Arrays) -> Runner:
+    def _runner(self, route: Route, has_inputs: bool) -> Runner:
         """A runner checks only its first run, so each route has its own."""
-        if (runner := self._runners.get(key := (route, bool(xs)))) is None:
-            runner = self._runners[key] = self.framework.runner(self._checks_cuts and bool(xs))
+        if (runner := self._runners.get(key := (route, has_inputs))) is None:
+            runner = self._runners[key] = self.framework.runner(self._checks_cuts and has_inputs)
         return runner
 
     def _natively(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         if constants and self.holds_numpy:
             constants = self._converted(constants, xs)
-        runner, f = self._runner("native", xs), self.f
+        runner, f = self._runner("native", bool(xs)), self.f
 
-        def run(xs: Arrays) -> tuple[Arrays, Any]:
-            return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)
+        def invoke(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+            return call(f, [*xs, *constants])
 
         if not (self._checks_link and xs):
-            return run(xs)
-        result = links.checked(run, xs, self.framework)
+            return runner(invoke, xs, constants)
+        result = links.checked(lambda xs: runner(invoke, xs, constants), xs, self.framework)
         self._checks_link = False
         return result
+
+    def direct(self) -> tuple[Callable[..., Any], Runner] | None:
+        """The function in a form that takes the framework's arrays as they are, with its runner, if it has one."""
+        if self.route == "native" and not self._checks_link:
+            return self.f, self._runner("native", True)
+        return self._proof and (self._proof.call, self._runner("native", True))
+
+    def _by_proof(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        """A run without the front end. It stores nothing, so after any failure the front end can take over."""
+        assert self._proof is not None
+        f, runner = self._proof.call, self._runner("native", bool(xs))
+        return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)
 
     def _converted(self, constants: Arrays, xs: Arrays) -> Arrays:
         """NumPy's arrays among the further arguments, in a form that mixes with the framework's."""
@@ -164,7 +186,7 @@ class Traced:
         self, contact: Contact, call: Caller, xs: Arrays, constants: Arrays
     ) -> tuple[Arrays, Any]:
         f = functools.partial(_front_end().run, self.f, contact)
-        runner = self._runner("mixed" if contact.lenient else "numpy", xs)
+        runner = self._runner("mixed" if contact.lenient else "numpy", bool(xs))
         if contact.lenient:
             constants = self._converted(constants, xs) if self.holds_numpy else constants
             return runner(lambda xs, constants: call(f, [*xs, *constants]), xs, constants)

@@ -40,6 +40,8 @@ class Placement(NamedTuple):
             return [
                 a if framework_of(a).is_live(a) else convert(a, framework, device, copy=True) for a in results
             ]
+        if all(map(self._holds, results)):
+            return results
         return [
             a if self._holds(a) else framework.adopt(framework_of(a).export(a), device, copy=True)
             for a in results

@@ -37,10 +37,11 @@ _BOUNDS = (int, type(None))
 def getitem(a: Any, key: Any) -> Any:
     """`a[key]` for a proxy or a NumPy array."""
     if type(a) is Proxy and a.kind == ARRAY and (a.memory is None or a.seen == a.memory.version):
-        shape = a._native.shape
+        shape = a._shape
         if type(key) is slice:
             if shape and key.step is None and type(key.start) in _BOUNDS and type(key.stop) in _BOUNDS:
-                return a.window(a._native[key], lambda ids: ids[key])
+                length = len(range(shape[0])[key])
+                return a.window(a._native[key], lambda ids: ids[key], (length, *shape[1:]))
         elif type(key) is int and len(shape) == 1 and -shape[0] <= key < shape[0]:
             return Proxy(a.tracing, a._native[key], a.dtype, SCALAR)
     elif type(a) is Proxy and a.memory is not None and type(key) is int and a.ndim == 1:
@@ -54,6 +55,7 @@ def getitem(a: Any, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     is_basic = all(k is None or k is ... or isinstance(k, (slice, int, np.integer)) for k in parts)
     is_basic = is_basic and not any(isinstance(k, bool) for k in parts)
+    a.tracing.contact.did_more |= not is_basic
     if not is_basic and a.step is not None:
         is_kept = np.zeros(a.shape, bool)
         is_kept[key] = True

@@ -67,26 +67,26 @@ def _general(ufunc: Any, a: Any, b: Any) -> Any:
     return value
 
 
-def _beside(a: Proxy, other: Any) -> tuple[Any, int | None] | None:
-    """`other` for the framework's own operator, and the kind of the result, if no promotion is involved."""
+def _beside(a: Proxy, other: Any) -> tuple[Any, int | None, tuple[int, ...]] | None:
+    """`other` for the framework's own operator, and the result's kind and shape, if no promotion is involved."""
     cls, dtype = type(other), a.dtype
     if dtype.kind != "f" or a.tracing.closed:
         return None
     if cls is float or cls is int:
-        return float(other), a.kind or None
+        return float(other), a.kind or None, a._shape
     if cls is Proxy and other.dtype is dtype and other.tracing is a.tracing:
-        if not (a.kind or other.kind):
-            _broadcast_shapes(a.shape, other.shape)  # Raises NumPy's own error.
-        return other.native, min(a.kind, other.kind) or None
+        shape = a._shape if a._shape == other._shape else _broadcast_shapes(a._shape, other._shape)
+        return other.native, min(a.kind, other.kind) or None, shape
     if cls is np.float64 and other.dtype is dtype:
-        return float(other), (a.kind and SCALAR) or None
+        return float(other), (a.kind and SCALAR) or None, a._shape
     if cls is np.ndarray and other.dtype is dtype and not a.tracing.shadows:
-        _broadcast_shapes(a.shape, other.shape)
-        return a.tracing.constant(other, dtype), None
+        shape = _broadcast_shapes(a._shape, other.shape)
+        return a.tracing.constant(other, dtype), None, shape
     return None
 
 
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+"""It raises NumPy's own error."""
 
 
 def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
@@ -100,7 +100,7 @@ def _binary(name: str, ufunc: Any, reflected: bool) -> Callable[..., Any]:
             return _general(ufunc, other, self) if reflected else _general(ufunc, self, other)
         trace, is_proxy = self.tracing, type(other) is Proxy
         pair = (beside[0], self.native) if reflected else (self.native, beside[0])
-        value = Proxy(trace, apply(*pair), self.dtype, beside[1])
+        value = Proxy(trace, apply(*pair), self.dtype, beside[1], beside[2])
         is_singular = divides and (reflected or type(beside[0]) is not float)
         if self.step or is_singular or trace.has_gaps or (is_proxy and other.step):
             earlier = (self.step, other.step if is_proxy else None)
