@@ -23,7 +23,6 @@ from anydiff._calls.operators import (
     value_gradient_and_hessian,
 )
 from anydiff._composite.second_order import SecondOrder
-from anydiff._protocol import upward as _upward
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.registry import BackendSpec, available_backends, backend
 from anydiff._values.public import namespace, ravel, stop_gradient
@@ -67,8 +66,6 @@ else:
 
     def __dir__():
         return __all__
-
-    _upward.custom_rule = lambda *args, **kwargs: __getattr__("custom_rule")(*args, **kwargs)
 
 
 _LAZY = {

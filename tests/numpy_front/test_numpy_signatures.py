@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import functools
+import importlib.util
 import inspect
 import pkgutil
 import re
@@ -12,6 +13,7 @@ import autograd
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse.linalg
 from table_entries import ENTRIES
 from table_examples import EXAMPLES, X, as_function
 
@@ -361,3 +363,65 @@ def test_batches_and_pairs_of_options_are_taken_as_the_real_functions_take_them(
 def test_the_phase_of_a_complex_generalised_eigenvector_is_refused():
     with pytest.raises(ad.UntraceableError, match="complex eigenvector"):
         ad.jacobian(as_function("sl.eig(m - m.T, s)[1].real", sl=scipy.linalg), "autograd", X)
+
+
+BACKENDS = [name for name in ("jax", "torch", "autograd") if importlib.util.find_spec(name)]
+STIFFNESS = np.array([[2.0, -1], [-1, 2]])
+BANDS = np.cos(np.arange(36.0)).reshape(3, 3, 4) + np.array([[0], [4], [0]])
+FACTOR = scipy.sparse.linalg.splu(scipy.sparse.csc_array([[2, 1j], [0.5, 3]]))
+
+
+def written_in_fortran_order(x):
+    """That is a copy of a matrix in C's order, and the same array for its transpose."""
+    y = np.outer(x, x + 1)
+    np.asfortranarray(y)[0, 0] = 7.0
+    np.asfortranarray(y.T)[0, 1] = x[0] ** 3
+    return y
+
+
+def percentile_into(x):
+    out = np.zeros(2)
+    np.percentile(np.outer(x, x + 1), 30, 0, out)
+    return out
+
+
+def sorted_downwards(x):
+    return ad.namespace(x).sort(x**2, descending=True)
+
+
+CALLS = {
+    "a generalised eigenvalue": lambda m: max(scipy.linalg.eigvals(STIFFNESS, np.diag(m)).real),
+    "as many banded systems as bands": lambda x: scipy.linalg.solve_banded(
+        (1, 1), BANDS + x[0], x[1] * np.arange(12.0).reshape(3, 4, 1)
+    ),
+    "a write in Fortran's order": written_in_fortran_order,
+    "out by position": percentile_into,
+    "a descending sort": sorted_downwards,
+    "complex sparse factors": lambda x: sum(FACTOR.solve(x**2 + 1j * x, trans).imag for trans in "NTH"),
+}
+
+
+def differentiate(f, backend, x, prepared):
+    if prepared:
+        return ad.prepare(ad.value_and_jacobian, f, backend, x[::-1] + 1)(x)
+    return ad.value_and_jacobian(f, backend, x)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", CALLS)
+def test_no_backend_drops_or_misreads_an_argument(name, backend, prepared):
+    f, x = CALLS[name], np.array([1.0, 3.0])
+    y, jacobian = differentiate(f, backend, x, prepared)
+    np.testing.assert_allclose(y, f(x), rtol=1e-12)
+    differences = [(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(jacobian, np.stack(differences, -1), rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "f", [lambda x: np.var(x, dof=1), lambda x: np.fft.fftn(x, axis=0)], ids=["var", "fftn"]
+)
+def test_no_backend_swallows_an_unknown_keyword(f, backend, prepared):
+    with pytest.raises(TypeError, match="unexpected keyword") as caught:
+        differentiate(f, backend, np.array([1.0, 3.0]), prepared)
+    assert caught.type is TypeError

@@ -258,9 +258,8 @@ def along(backend, f, x, dx):
         return f(x).real.sum()
 
     def on_jax(x, dx):
-        return *jax.jvp(ad.from_numpy(f), (x,), (dx,)), jax.jvp(jax.grad(ad.from_numpy(total)), (x,), (dx,))[
-            1
-        ]
+        _, row = jax.jvp(jax.grad(ad.from_numpy(total)), (x,), (dx,))
+        return *jax.jvp(ad.from_numpy(f), (x,), (dx,)), row
 
     if backend != "jax":
         return *ad.value_and_pushforward(f, backend, x, dx), ad.hvp(total, backend, x, dx)
@@ -282,13 +281,45 @@ def test_a_special_function_has_mpmaths_value_and_derivatives(name):
 
 
 # Those that the frameworks compute themselves, and a few that are built on them.
-OWN = ["digamma", "erf", "erfc", "erfcx", "erfinv", "gammaln", "i0e", "i1e", "log_ndtr", "ndtri", "gammainc"]
+OWN = ["digamma", "erf", "erfc", "erfcx", "erfinv", "expit", "gammaln", "i0e", "i1e", "log_ndtr", "ndtri"]
+OWN += ["gammainc", "lambertw", "polygamma"]
 
 
 @pytest.mark.parametrize("backend", ["jax", *EAGER[:-1]])
-@pytest.mark.parametrize("name", CASES if __import__("os").environ.get("ALL") else OWN)
+@pytest.mark.parametrize("name", OWN)
 def test_it_has_them_on_the_other_frameworks(name, backend):
     check(backend, *case(name))
+
+
+# For each: the call, the same in mpmath, and a point at which a plain formula overflows, cancels or is 0 / 0.
+HARD = {
+    "binom": (sp.binom, mp.binomial, (201.0, 3.0)),
+    "gamma.cdf": (stats.gamma.cdf, lambda x, a: lower_gamma(a, x), (200.0, 200.0)),
+    "poisson.cdf": (lambda m: stats.poisson.cdf(150, m), lambda m: 1 - lower_gamma(151, m), (150.0,)),
+    "betainc": (sp.betainc, lower_beta, (800.0, 800.0, 0.5)),
+    "ellipk": (sp.ellipk, mp.ellipk, (0.0,)),
+    "beta": (sp.beta, mp.beta, (1e13, 0.3)),
+    "erfcx": (sp.erfcx, CASES["erfcx"][0], (1e8,)),
+    "dawsn": (sp.dawsn, CASES["dawsn"][0], (1e8,)),
+}
+
+
+def value_and_gradient(f, backend, x, prepared, start):
+    """If it is prepared, then at `start`, where the formulas take other branches than at `x`."""
+    if prepared:
+        return ad.prepare(ad.value_and_gradient, f, backend, start)(x)
+    return ad.value_and_gradient(f, backend, x)
+
+
+@pytest.mark.parametrize("backend", ["jax", *EAGER])
+@pytest.mark.parametrize("name", HARD)
+def test_the_operators_give_mpmaths_value_and_gradient_at_a_hard_point(name, backend, prepared):
+    function, exact, point = HARD[name]
+    value, gradient, _ = derivatives(exact, point, range(len(point)))
+    start = np.full(len(point), 0.7)
+    y, found = value_and_gradient(lambda x: function(*x), backend, np.array(point), prepared, start)
+    assert_close(y, value, 1e-11)
+    assert_close(found, np.array(gradient), 1e-9)
 
 
 @pytest.mark.parametrize("backend", ["jax", *EAGER])
@@ -381,7 +412,7 @@ DISTRIBUTIONS = {
     "lognorm": (lambda x, s: mp.ncdf(mp.log(x) / s), [(0.02, 0.5), (30.0, 2.0)]),
     "nbinom": (lambda k, n, p: lower_beta(n, k + 1, p), [(0.0, 2.5, 0.3), (900.0, 400.0, 0.3)]),
     "poisson": (lambda k, mean: 1 - lower_gamma(k + 1, mean), [(0.0, 30.0), (20.0, 2.0), (150.0, 150.0)]),
-    "skewnorm": (skew_normal, [(-0.5, 2.0), (0.4, -1.5)]),
+    "skewnorm": (skew_normal, [(-0.5, 2.0), (0.4, -1.5), (-1.0, 0.3)]),
     "t": (lambda x, v: student(v, x), [(-300.0, 2.5), (0.3, 0.7), (5.0, 200.0)]),
     "weibull_min": (lambda x, c: -mp.expm1(-(x**c)), [(1e-3, 2.0), (3.0, 2.5)]),
 }
@@ -404,9 +435,7 @@ def test_a_distribution_has_mpmaths_value_and_derivatives_in_its_shapes(name, me
     check("autograd", lambda x: getattr(family, method)(*rows[:count], *x), rows[count:], *expected)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in DISTRIBUTIONS if hasattr(getattr(stats, name), "pdf") and name != "skewnorm"]
-)
+@pytest.mark.parametrize("name", [name for name in DISTRIBUTIONS if hasattr(getattr(stats, name), "pdf")])
 def test_a_quantile_undoes_the_distribution_function_to_second_order(name):
     family, x = getattr(stats, name), np.array([0.3, *DISTRIBUTIONS[name][1][0][1:], 0.5, 2.0])
 
@@ -455,21 +484,34 @@ def test_a_parameter_with_no_slope_may_be_an_argument_but_not_a_variable(backend
         ad.prepare(ad.gradient, lambda x: f(x[0], x[1]), backend, orders)(orders)
 
 
-def test_each_function_makes_its_wrapper_once(monkeypatch):
+def test_each_turn_of_a_loop_is_the_same_operation_for_the_compiler():
     def f(x):
-        return sum(sp.yv(order, x) for order in range(3))
+        return sp.yv(0, sp.yv(1, x) + 2)
 
-    ad.derivative(f, "autograd", 1.0)
-    monkeypatch.setattr("anydiff._protocol.upward.custom_rule", None)
-    assert_allclose(ad.second_derivative(f, "autograd", 2.0), sp.yvp(range(3), 2.0, 2).sum())
+    calls = [eqn.params for eqn in jax.make_jaxpr(ad.from_numpy(f))(1.0).eqns if "rule" in eqn.params]
+    assert len(calls) == 2 and len({tuple(params.items()) for params in calls}) == 1
+
+
+@pytest.mark.parametrize("name", ["jax", *EAGER[:-1]])
+def test_a_frameworks_own_transforms_nest_and_batch(name):
+    """By itself, torch gives zeros for forward mode over the forward mode of a custom function."""
+    framework = importlib.import_module(name)
+    xp, transforms = (jax.numpy, jax) if name == "jax" else (framework, framework.func)
+    orders, points = np.array([0.5, 2.0]), np.array([1.0, 2.0, 7.0])
+    f = ad.from_numpy(lambda x: sp.jv(orders, x))
+    for inner in (transforms.jacfwd, transforms.jacrev):
+        third = transforms.vmap(transforms.jacfwd(transforms.jacfwd(inner(f))))
+        with jax.enable_x64(True):
+            found = (quick_jit(third) if name == "jax" else third)(xp.asarray(points))
+        assert_allclose(np.asarray(found), sp.jvp(orders, points[:, None], 3), rtol=1e-12)
 
 
 @pytest.mark.parametrize("backend", ["jax", *EAGER])
 @pytest.mark.parametrize("size", [1e200, 1.0, 1e-200])
-def test_scipys_norm_neither_overflows_nor_underflows(backend, size):
+def test_scipys_norm_neither_overflows_nor_underflows(backend, size, prepared):
     x = size * np.array([3.0, -4.0])
     for f in (scipy.linalg.norm, lambda x: math.dist(x, [0, 0])):
-        y, gradient = ad.prepare(ad.value_and_gradient, f, backend, np.ones(2))(x)
+        y, gradient = value_and_gradient(f, backend, x, prepared, np.ones(2))
         assert_allclose([y / size, *gradient], [5, 0.6, -0.8])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import importlib
 import operator
 from collections.abc import Callable, Sequence
@@ -14,8 +14,12 @@ from anydiff._numpy.functions.shared import holds
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, refuse
 from anydiff._numpy.values import array, elementwise, inexact, lift, trace_of
-from anydiff._protocol import upward
+from anydiff._protocol.arrays import Array, Arrays, Spec
+from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.rule import Indices, Rule
+from anydiff._values.arrays import convert, leading, spec_of
 from anydiff._values.observations import observing
+from anydiff.errors import UntraceableError
 
 MODULE = "scipy.special"
 
@@ -30,107 +34,117 @@ class _SciPy:
 sp: Any = _SciPy()
 
 
-def call_wrapped(wrapper: Callable[..., Any], *args: Any) -> Any:
-    """Call one of our own wrapped functions.
-
-    Unlike a user's, its rule is the derivative of its values, so it does not excuse `f` from being checked.
-    """
-    with observing(None):
-        return Proxy.handle("native", wrapper)(*args)
-
-
 class Special:
-    """The function of `scipy.special` with this name, or the framework's own if it has one.
+    """The function of SciPy with this name, or the framework's own if it has one.
 
     Each of `slopes` is `(y, *arguments) -> derivative`, or `None` for an argument that must be a constant.
     It is NumPy code, which is traced in its turn for higher derivatives, and holds for complex arguments too.
     """
 
-    def __init__(self, name: str, *slopes: Any, is_analytic: bool = True) -> None:
-        self._name, self._slopes, self._is_analytic = name, slopes, is_analytic
+    def __init__(self, name: str, *slopes: Any, is_analytic: bool = True, module: str = MODULE) -> None:
+        self._name, self._module, self._is_analytic = name, module, is_analytic
+        self.title, self.slopes = f"{module}.{name}", slopes
 
     def __call__(self, *args: Any) -> Any:
-        arrays = [
-            array(a) if slope is None else inexact(a) for a, slope in zip(args, self._slopes, strict=True)
-        ]
+        arrays = [inexact(a) if slope else array(a) for a, slope in zip(args, self.slopes, strict=True)]
         trace = trace_of(arrays)
         if trace is None:
-            return self._plain(*arrays)
+            return self.plain(*arrays)
         if any(a.dtype.kind == "c" for a in arrays):
             if not self._is_analytic:
-                refuse(f"{MODULE}.{self._name} of a complex number")
+                refuse(f"{self.title} of a complex number")
         elif len(arrays) == 1 and (own := getattr(trace.framework.special(), self._name, None)):
             return elementwise(trace, own, arrays, [arrays[0].dtype], True)
         return self._by_scipy(trace, arrays)
 
-    def _by_scipy(self, trace: Trace, arrays: list[Any]) -> Any:
-        """The wrapper gets the arguments that it differentiates as one tuple, and the others as another."""
-        arrays = [a if slope else self._constant(a) for a, slope in zip(arrays, self._slopes, strict=True)]
-        if trace_of(arrays) is None:
-            return self._plain(*arrays)
-        places = [i for i, a in enumerate(arrays) if self._slopes[i] and type(a) is Proxy]
-        places = places or [next(i for i, slope in enumerate(self._slopes) if slope)]
-        constant = tuple(None if i in places else a for i, a in enumerate(arrays))
+    def plain(self, *args: Any) -> Any:
+        return operator.attrgetter(self._name)(importlib.import_module(self._module))(*args)
 
-        def apply(*natives: Any) -> Any:
-            shape = np.broadcast_shapes(*[tuple(a.shape) for a in (*arrays, *natives)])
-            spread = {
-                i: Proxy(trace, trace.xp.broadcast_to(a, shape)) for i, a in zip(places, natives, strict=True)
+    def _by_scipy(self, trace: Trace, arrays: list[Any]) -> Any:
+        arrays = [a if slope else self._constant(a) for a, slope in zip(arrays, self.slopes, strict=True)]
+        if trace_of(arrays) is None:
+            return self.plain(*arrays)
+        dtype = np.result_type(*[a.dtype for a, slope in zip(arrays, self.slopes, strict=True) if slope])
+        places = [i for i, a in enumerate(arrays) if self.slopes[i] and type(a) is Proxy]
+        constants = {i: lift(trace, a) for i, a in enumerate(arrays) if i not in places}
+
+        def apply(*varying: Array) -> Array:
+            shape = np.broadcast_shapes(*[tuple(a.shape) for a in (*arrays, *varying)])
+            # The constants stay small, but get every axis, so that a batch can go in front of any argument.
+            padded = {
+                i: trace.xp.reshape(a, (1,) * (len(shape) - a.ndim) + tuple(a.shape))
+                for i, a in constants.items()
             }
-            varying = tuple(map(spread.get, range(len(arrays))))
-            return lift(trace, call_wrapped(self._wrapper, varying, constant))
+            spread = {i: trace.xp.broadcast_to(a, shape) for i, a in zip(places, varying, strict=True)}
+            xs = [a for _, a in sorted((padded | spread).items())]
+            output = Spec(shape, trace.available(dtype))
+            rule = _SpecialRule(self, tuple(map(spec_of, xs)), output, tuple(constants))
+            return trace.framework.primitive(rule, xs)[0]
 
         # As a step like any other, so that it is taken again if some of its entries are thrown away.
-        return elementwise(trace, apply, [arrays[i] for i in places], [None] * len(places), True)
+        return elementwise(trace, apply, [arrays[i] for i in places], [dtype] * len(places), True)
 
     def _constant(self, a: Any) -> Any:
-        """While compiling, a constant looks like any other value. Then the wrapper refuses one that is not."""
-        return (
-            a
-            if type(a) is not Proxy or a.is_abstract
-            else array(a.leave(f"a parameter of {MODULE}.{self._name}"))
-        )
-
-    def _plain(self, *args: Any) -> Any:
-        return operator.attrgetter(self._name)(sp)(*args)
-
-    @functools.cached_property
-    def _wrapper(self) -> Any:
-        """One for all calls, so that each turn of a loop is the same operation."""
-
-        def value(varying: Any, constant: Any) -> Any:
-            return np.asarray(self._plain(*_merged(varying, constant)), _like(varying).dtype)
-
-        value.__name__ = value.__qualname__ = f"{MODULE}.{self._name}"
-        wrapper = upward.custom_rule(value, output_like=lambda varying, constant: _like(varying))
-        wrapper.def_pushforward(self._pushforward)
-        wrapper.def_pullback(self._pullback)
-        return wrapper
-
-    def _partials(self, varying: Any, y: Any, constant: Any) -> list[Any]:
-        args = _merged(varying, constant)
-        with np.errstate(all="ignore"):
-            return [
-                None if a is None else slope(y, *args) for a, slope in zip(varying, self._slopes, strict=True)
-            ]
-
-    def _pushforward(self, varying: Any, y: Any, tangents: Any, constant: Any) -> Any:
-        pairs = zip(self._partials(varying, y, constant), tangents, strict=True)
-        return sum(partial * tangent for partial, tangent in pairs if partial is not None)
-
-    def _pullback(self, varying: Any, y: Any, dy: Any, constant: Any) -> Any:
-        return tuple(
-            None if partial is None else np.conj(partial) * dy
-            for partial in self._partials(varying, y, constant)
-        )
+        """While compiling, a constant looks like any other value. Then the rule refuses one that is not."""
+        if type(a) is not Proxy or a.is_abstract:
+            return a
+        return array(a.leave(f"a parameter of {self.title}"))
 
 
-def _merged(varying: Any, constant: Any) -> list[Any]:
-    return [b if a is None else a for a, b in zip(varying, constant, strict=True)]
+@dataclasses.dataclass(frozen=True)
+class _SpecialRule(Rule):
+    """One call of a `Special`. It compares by value, so that each turn of a loop is the same operation."""
 
+    function: Special
+    inputs: tuple[Spec, ...]
+    output: Spec
+    constants: Indices
+    """The arguments that have no derivative, though `torch.func` wraps them like the others."""
+    reads_outputs = True
 
-def _like(varying: Any) -> Any:
-    return next(a for a in varying if a is not None)
+    def outputs(self) -> Sequence[Spec]:
+        return [self.output]
+
+    def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
+        return [np.asarray(self.function.plain(*[convert(x, NUMPY) for x in xs]), self.output.dtype)]
+
+    def evaluate_many(self, xs: Arrays, batched: Indices, count: int) -> Arrays:
+        return self.evaluate(xs)
+
+    def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
+        given = {i: dx for i, dx in enumerate(dxs) if dx is not None}
+
+        def tangent(y: Array, *xs: Array) -> Array:
+            terms = [self._slope(host, i, y, xs) * dx for i, dx in given.items()]
+            return sum(terms[1:], terms[0]) if terms else None
+
+        if nested := getattr(host.special(), "in_pushforward", None):
+            return [nested(tangent, *ys, *xs)]
+        return [tangent(*ys, *xs)]
+
+    def pullback(self, host: Framework, xs: Arrays, ys: Arrays, dys: Arrays, wanted: Indices) -> Arrays:
+        dxs: list[Array | None] = [None] * len(xs)
+        for i in () if dys[0] is None else wanted:
+            dxs[i] = self._slope(host, i, ys[0], xs, conjugate=True) * dys[0]
+        return dxs
+
+    def _slope(self, host: Framework, i: int, y: Array, xs: Arrays, conjugate: bool = False) -> Array:
+        """The derivative in argument `i`: by NumPy, unless the host is to differentiate or compile it."""
+        if (formula := self.function.slopes[i]) is None:
+            raise UntraceableError(
+                f"{self.function.title} has no derivative in its argument {i + 1}.",
+                "Keep it constant, or wrap the call: anydiff.DifferentiateWith(g, anydiff.FiniteDiff()).",
+            )
+        with observing(None), np.errstate(all="ignore"):  # The formula's branches are not those of `f`.
+            trace = Trace(leading([y, *xs]))
+
+            def seen(a: Array, is_constant: bool = False) -> Any:
+                value = trace.peek(a) if is_constant or not host.is_traced(a) else None
+                return Proxy(trace, a) if value is None else value
+
+            slope = formula(seen(y), *[seen(x, j in self.constants) for j, x in enumerate(xs)])
+            slope = np.conj(slope) if conjugate and self.output.is_complex else slope
+            return lift(trace, array(slope), np.dtype(self.output.dtype))
 
 
 def own_while(

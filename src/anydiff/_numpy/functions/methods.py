@@ -274,10 +274,14 @@ _OTHERS: dict[str, Any] = {
     "fill": lambda self, value, /: setitem(self, ..., value),
     "flatten": lambda self, order="C": np.ravel(self, order).copy(),
     "item": item,
-    "partition": lambda self, kth, axis=-1, *args, **kwargs: _put(self, np.partition, kth, int(axis), *args, **kwargs),
+    "partition": lambda self, kth, axis=-1, *args, **kwargs: _put(
+        self, np.partition, kth, int(axis), *args, **kwargs
+    ),
     "reshape": lambda self, *shape, **options: _function(np.reshape)(self, _one_or_many(shape), **options),
     "sort": lambda self, axis=-1, *args, **kwargs: _put(self, np.sort, int(axis), *args, **kwargs),
-    "to_device": lambda self, device, /, *, stream=None: np.astype(self, self.dtype, copy=False, device=device),
+    "to_device": lambda self, device, /, *, stream=None: np.astype(
+        self, self.dtype, copy=False, device=device
+    ),
     "tolist": _tolist,
     "transpose": lambda self, *axes: np.transpose(self, _one_or_many(axes) if axes else None),
     "view": _view,

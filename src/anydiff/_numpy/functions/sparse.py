@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.callbacks import call_wrapped
 from anydiff._numpy.functions.indexing import getitem, scatter_add
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, find
-from anydiff._protocol import upward
+from anydiff._numpy.values import array, find, lift, result, trace_of
+from anydiff._protocol.arrays import Array, Arrays, Spec
+from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.rule import Indices, Rule
+from anydiff._values.arrays import convert, spec_of
 
 
 def is_sparse(value: object) -> bool:
@@ -48,12 +50,28 @@ def _solve(b: Any, factor: Any, trans: str) -> Any:
     return factor.solve(b.astype(factor.U.dtype), trans).astype(b.dtype)
 
 
-@functools.cache
-def _ruled_solve() -> Any:
-    solve = upward.custom_rule(_solve, output_like=lambda b, *_: b)
-    solve.def_pushforward(lambda b, y, db, factor, trans: solve(db, factor, trans))
-    solve.def_pullback(lambda b, y, dy, factor, trans: solve(dy, factor, "H" if trans == "N" else "N"))
-    return solve
+@dataclasses.dataclass(frozen=True)
+class _SolveRule(Rule):
+    """A solve with SciPy's factors. It is linear, so its derivatives are solves too."""
+
+    factor: Any
+    trans: str
+    inputs: tuple[Spec]
+
+    def outputs(self) -> Sequence[Spec]:
+        return self.inputs
+
+    def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
+        return [_solve(convert(xs[0], NUMPY), self.factor, self.trans)]
+
+    def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
+        return self._at(host, dxs[0])
+
+    def pullback(self, host: Framework, xs: Arrays, ys: Arrays, dys: Arrays, wanted: Indices) -> Arrays:
+        return dataclasses.replace(self, trans="H" if self.trans == "N" else "N")._at(host, dys[0])
+
+    def _at(self, host: Framework, seed: Array | None) -> Arrays:
+        return [None] if seed is None else host.primitive(self, [seed])
 
 
 def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Any:
@@ -61,7 +79,13 @@ def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Any:
     if trans == "T":
         return np.conj(solve_factored(factor, np.conj(rhs), "H"))
     b = array(rhs)
-    return call_wrapped(_ruled_solve(), b.astype(np.result_type(b, factor.U.dtype)), factor, trans)
+    dtype = np.result_type(b, factor.U.dtype)
+    if (trace := trace_of([b])) is None:
+        return _solve(b.astype(dtype), factor, trans)
+    native = lift(trace, b, dtype)
+    return result(
+        trace, trace.framework.primitive(_SolveRule(factor, trans, (spec_of(native),)), [native])[0]
+    )
 
 
 @rule("spsolve", "scipy.sparse.linalg")

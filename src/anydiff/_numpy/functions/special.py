@@ -80,21 +80,6 @@ def _log_ndtr(x: Any) -> Any:
     return branch(x < -_FAR * _ROOT_2, [x], (left, -2 * _FAR), (others, 0))
 
 
-def _skew_normal_slopes(x: Any, scale: Any, a: Any) -> tuple[Any, Any]:
-    """Those of its distribution function, in the argument and in `a`, at the standardised argument `x`."""
-    density = _ROOT_2 / _ROOT_PI * np.exp(-x * x / 2) * _ndtr(a * x) / scale
-    return density, -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
-
-
-_skew_normal_cdf = Special(
-    "_ufuncs._skewnorm_cdf",
-    lambda p, x, loc, scale, a: _skew_normal_slopes((x - loc) / scale, scale, a)[0],
-    None,
-    None,
-    lambda p, x, loc, scale, a: _skew_normal_slopes((x - loc) / scale, scale, a)[1],
-)
-
-
 # Bessel functions
 
 _jv: Special = Special("jv", None, lambda y, v, x: (_jv(v - 1, x) - _jv(v + 1, x)) / 2)
@@ -192,9 +177,11 @@ def _log_of_inverse_boxcox(y: Any, power: Any) -> Any:
 
 
 def _powm1(x: Any, y: Any) -> Any:
-    return branch(
-        x > 0, [x, y], (lambda x, y: y * _boxcox(np.log(x), y), 1, 0), (lambda x, y: x**y - 1, 1, 1)
-    )
+    def near(x: Any, y: Any) -> Any:
+        exponent = y * np.log(x)
+        return exponent * horner(_EXPREL_SERIES, exponent)
+
+    return branch(abs(held(y) * np.log(held(x))) < 0.5, [x, y], (near, 1, 0), (lambda x, y: x**y - 1, 1, 1))
 
 
 def _decay(x: Any) -> Any:
@@ -317,7 +304,6 @@ _FORMULAS: dict[str, Formula] = {
 
 for _name, _formula in _FORMULAS.items():
     define(MODULE, _name, _formula)
-define(f"{MODULE}._ufuncs", "_skewnorm_cdf", _skew_normal_cdf)
 for _name, _formula in special_incomplete.PRIVATE_FORMULAS.items():
     define(f"{MODULE}._ufuncs", _name, _formula)
 add("numpy", "i0", lambda x: _iv(0, x))

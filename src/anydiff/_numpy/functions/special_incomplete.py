@@ -190,15 +190,17 @@ stdtr, stdtrit = _distribution("stdtr", 1, *_STUDENT), _inverse("stdtrit", 1, *_
 def _fisher(below: Special, above: Special) -> Formula:
     """By whichever of the two fractions is the smaller, since the larger has lost digits."""
 
-    def of_numerator(m: Any, n: Any, x: Any) -> Any:
-        return below(m / 2, n / 2, m * x / (m * x + n))
+    def of_numerator(m: Any, n: Any, odds: Any) -> Any:
+        return below(m / 2, n / 2, odds / (1 + odds))
 
-    def of_denominator(m: Any, n: Any, x: Any) -> Any:
-        return above(n / 2, m / 2, n / (m * x + n))
+    def of_denominator(m: Any, n: Any, odds: Any) -> Any:
+        return above(n / 2, m / 2, 1 / (1 + odds))
 
-    return lambda m, n, x: branch(
-        m * x < n, [m, n, x], (of_numerator, None, None, 1), (of_denominator, None, None, 1)
-    )
+    def function(m: Any, n: Any, x: Any) -> Any:
+        odds = m * x / n
+        return branch(odds < 1, [m, n, odds], (of_numerator, None, None, 1), (of_denominator, None, None, 1))
+
+    return function
 
 
 def _fisher_inverse(m: Any, n: Any, p: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.functions.callbacks import Special, sp
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, inexact
@@ -21,6 +22,32 @@ _COMPILED = ("beta", "binom", "nbinom")
 _COMPLEMENTS = {"logcdf": "_sf", "logsf": "_cdf"}
 
 
+def _skew_density(x: Any, a: Any) -> Any:
+    return math.sqrt(2 / math.pi) * np.exp(-x * x / 2) * sp.ndtr(a * x)
+
+
+def _skew_slope(x: Any, a: Any) -> Any:
+    """That of the skew normal's distribution function in its shape."""
+    return -np.exp(-x * x * (1 + a * a) / 2) / (math.pi * (1 + a * a))
+
+
+def _skew_normal(name: str, sign: int) -> Special:
+    if name in ("cdf", "sf"):
+        slopes = lambda p, x, a: sign * _skew_density(x, a), lambda p, x, a: sign * _skew_slope(x, a)
+    else:
+        slopes = (
+            lambda x, p, a: sign / _skew_density(x, a),
+            lambda x, p, a: -_skew_slope(x, a) / _skew_density(x, a),
+        )
+    return Special(f"skewnorm.{name}", *slopes, is_analytic=False, module=MODULE)
+
+
+# SciPy's own methods use compiled code, and a quadrature in the tail.
+_SKEW_NORMAL = {
+    f"_{name}": _skew_normal(name, sign) for name, sign in {"cdf": 1, "sf": -1, "ppf": 1, "isf": -1}.items()
+}
+
+
 class _Distribution:
     """One of SciPy's distributions, with the parameters of a call."""
 
@@ -32,7 +59,10 @@ class _Distribution:
 
     def own(self, name: str) -> Callable[..., Any]:
         """One of the methods that the family defines."""
-        return Proxy.handle("python", getattr(self.family, name))
+        method = getattr(self.family, name)
+        if name in _SKEW_NORMAL and method.__qualname__.startswith("skewnorm_gen."):
+            return _SKEW_NORMAL[name]
+        return Proxy.handle("python", method)
 
     def standard(self, name: str, z: Any) -> Any:
         """The method `name` for no shift or scale, on vectors as SciPy gives them: a lone parameter is not spread."""

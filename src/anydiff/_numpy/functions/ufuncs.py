@@ -13,7 +13,6 @@ import numpy as np
 
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table, ties
-from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy.functions.creation import laid_out, order_of
 from anydiff._numpy.proxy import PYTHON, SCALAR, Proxy
 from anydiff._numpy.values import call, concrete, elementwise, lift, load, operand, trace_of
