@@ -411,7 +411,9 @@ def differentiate(f, backend, x, prepared):
 @pytest.mark.parametrize("name", CALLS)
 def test_no_backend_drops_or_misreads_an_argument(name, backend, prepared):
     f, x = CALLS[name], np.array([1.0, 3.0])
-    y, jacobian = differentiate(f, backend, x, prepared)
+    is_uncompiled = backend == "jax" and prepared and "eigenvalue" in name  # As the manual says of `eigvals`.
+    with pytest.warns(ad.PerformanceWarning) if is_uncompiled else contextlib.nullcontext():
+        y, jacobian = differentiate(f, backend, x, prepared)
     np.testing.assert_allclose(y, f(x), rtol=1e-12)
     differences = [(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
     np.testing.assert_allclose(jacobian, np.stack(differences, -1), rtol=1e-7, atol=1e-8)

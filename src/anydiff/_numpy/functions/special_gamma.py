@@ -129,24 +129,27 @@ def _log_ratio(top: Any, bottom: Any, gap: Any) -> Any:
 def _ratio(top: Any, bottom: Any, gap: Any) -> Parts:
     """Γ(top) / Γ(bottom), for any real arguments."""
 
-    def both_left(top: Any, bottom: Any, gap: Any) -> Parts:
+    def reflected(top: Any, bottom: Any) -> Any:
         # Two poles cancel, and leave a sign.
         are_poles = (np.floor(top) == top) & (np.floor(bottom) == bottom)
         sines = _sin_pi(np.where(are_poles, np.rint(bottom) + 0.5, bottom))
-        sines = sines / _sin_pi(np.where(are_poles, np.rint(top) + 0.5, top))
-        return sines, _log_ratio(1 - bottom, 1 - top, gap)
+        return sines / _sin_pi(np.where(are_poles, np.rint(top) + 0.5, top)), 1 - bottom, 1 - top
+
+    def on_one_side(top: Any, bottom: Any, gap: Any) -> Parts:
+        # Both sides share one `_log_ratio`, which is long to compile.
+        as_given = (lambda top, bottom: (1, top, bottom), None, None)
+        factor, top, bottom = branch(
+            (top > 0) & (bottom > 0), [top, bottom], as_given, (reflected, -0.5, -0.5)
+        )
+        return factor, _log_ratio(top, bottom, gap)
 
     def on_two_sides(top: Any, bottom: Any, gap: Any) -> Parts:
         factor, log = _reciprocal(bottom)
         return _sign(top) * factor, gammaln(top) + log
 
-    def any_left(top: Any, bottom: Any, gap: Any) -> Any:
-        is_left = (top < 0.5) & (bottom < 0.5)
-        return branch(is_left, [top, bottom, gap], (both_left, -0.5, -0.5, 0), (on_two_sides, 1, 1, 0))
-
-    both_right = (lambda *args: (1, _log_ratio(*args)), 1, 1, 0)
-    is_right = (top > 0) & (bottom > 0)
-    return branch(is_right, [top, bottom, gap], both_right, (any_left, 1, 1, 0))  # type: ignore[no-any-return]
+    is_one_side = ((top > 0) & (bottom > 0)) | ((top < 0.5) & (bottom < 0.5))
+    parts: Parts = branch(is_one_side, [top, bottom, gap], (on_one_side, 1, 1, 0), (on_two_sides, 1, 1, 0))
+    return parts
 
 
 def poch(z: Any, m: Any) -> Any:
@@ -165,20 +168,21 @@ def beta(a: Any, b: Any) -> Any:
 
 
 def betaln(a: Any, b: Any) -> Any:
-    def general(a: Any, b: Any) -> Any:
-        factor, log = _beta(a, b)
-        return log + np.log(abs(factor))
+    factor, log = _beta(a, b)
+    return log + np.log(abs(factor))
 
-    is_moderate = (a > 0) & (b > 0) & (a < 100 * b) & (b < 100 * a)
-    moderate = (lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b), 1, 1)
-    return branch(is_moderate, [a, b], moderate, (general, 1, 1))
+
+def positive_betaln(a: Any, b: Any) -> Any:
+    """`betaln` for arguments that are known to be positive, which is much less to compile."""
+    small, large = np.where(a < b, a, b), np.where(a < b, b, a)
+    return gammaln(small) + _log_ratio(large, large + small, -small)
 
 
 def binom(n: Any, k: Any) -> Any:
     """Γ(n + 1) / (Γ(p) Γ(q)), as a beta function either way."""
 
     def inside(n: Any, p: Any, q: Any) -> Any:
-        return np.exp(-betaln(p, q)) / (n + 1)
+        return np.exp(-positive_betaln(p, q)) / (n + 1)
 
     def outside(n: Any, p: Any, q: Any) -> Any:
         smaller = np.where(p < q, p, q)

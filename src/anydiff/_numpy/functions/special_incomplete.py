@@ -18,10 +18,10 @@ from anydiff._numpy.functions.callbacks import Special
 from anydiff._numpy.functions.shared import branch, held
 from anydiff._numpy.functions.special_gamma import (
     LARGE,
-    betaln,
     digamma,
     digamma_step,
     gammaln,
+    positive_betaln,
     stirling_error,
 )
 
@@ -131,9 +131,8 @@ def _beta_drift(in_a: bool) -> Formula:
 
 def _student_density(v: Any, x: Any) -> Any:
     def inside(v: Any, x: Any) -> Any:
-        return np.exp(-(v + 1) / 2 * np.log1p(x * x / v) - betaln(v / 2, np.asarray(0.5, v.dtype))) / np.sqrt(
-            v
-        )
+        log_area = positive_betaln(v / 2, np.asarray(0.5, v.dtype))
+        return np.exp(-(v + 1) / 2 * np.log1p(x * x / v) - log_area) / np.sqrt(v)
 
     return branch(np.isfinite(x * x), [v, x], (inside, 1, 0), (_zero, 1, 1))
 

@@ -32,6 +32,7 @@ def _skew_slope(x: Any, a: Any) -> Any:
 
 
 def _skew_normal(name: str, sign: int) -> Special:
+    slopes: tuple[Callable[..., Any], ...]
     if name in ("cdf", "sf"):
         slopes = lambda p, x, a: sign * _skew_density(x, a), lambda p, x, a: sign * _skew_slope(x, a)
     else:
