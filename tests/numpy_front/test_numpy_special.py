@@ -401,6 +401,13 @@ def test_the_ends_of_a_range_have_their_values_and_slopes(f, x, gradient):
     assert_allclose(found, gradient, atol=1e-13)
 
 
+@pytest.mark.parametrize("f", [sp.rgamma, lambda x: sp.poch(x, 210)])
+def test_a_zero_stays_zero_where_its_neighbours_overflow(f):
+    with np.errstate(all="ignore"), pytest.warns(ad.AccuracyWarning, match="not finite"):
+        y, slope = ad.value_and_derivative(f, "autograd", -200.0)
+    assert y == f(-200.0) == 0 and not np.isfinite(slope)
+
+
 # For each distribution: its cdf in mpmath, and points: the argument, and then the shape parameters.
 DISTRIBUTIONS = {
     "beta": (lambda x, a, b: lower_beta(a, b, x), [(0.01, 2.0, 3.0), (0.52, 800.0, 800.0)]),

@@ -112,7 +112,8 @@ def _reciprocal(x: Any) -> Parts:
 
 
 def _whole(parts: Parts) -> Any:
-    return parts[0] * np.exp(parts[1])
+    half = np.exp(parts[1] / 2)  # The whole exponential may overflow where the factor is zero or tiny.
+    return parts[0] * half * half
 
 
 def rgamma(x: Any) -> Any:
