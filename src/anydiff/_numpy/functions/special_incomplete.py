@@ -18,10 +18,10 @@ from anydiff._numpy.functions.callbacks import Special
 from anydiff._numpy.functions.shared import branch, held
 from anydiff._numpy.functions.special_gamma import (
     LARGE,
-    betaln,
     digamma,
     digamma_step,
     gammaln,
+    positive_betaln,
     stirling_error,
 )
 
@@ -131,9 +131,8 @@ def _beta_drift(in_a: bool) -> Formula:
 
 def _student_density(v: Any, x: Any) -> Any:
     def inside(v: Any, x: Any) -> Any:
-        return np.exp(-(v + 1) / 2 * np.log1p(x * x / v) - betaln(v / 2, np.asarray(0.5, v.dtype))) / np.sqrt(
-            v
-        )
+        log_area = positive_betaln(v / 2, np.asarray(0.5, v.dtype))
+        return np.exp(-(v + 1) / 2 * np.log1p(x * x / v) - log_area) / np.sqrt(v)
 
     return branch(np.isfinite(x * x), [v, x], (inside, 1, 0), (_zero, 1, 1))
 
@@ -190,15 +189,17 @@ stdtr, stdtrit = _distribution("stdtr", 1, *_STUDENT), _inverse("stdtrit", 1, *_
 def _fisher(below: Special, above: Special) -> Formula:
     """By whichever of the two fractions is the smaller, since the larger has lost digits."""
 
-    def of_numerator(m: Any, n: Any, x: Any) -> Any:
-        return below(m / 2, n / 2, m * x / (m * x + n))
+    def of_numerator(m: Any, n: Any, odds: Any) -> Any:
+        return below(m / 2, n / 2, odds / (1 + odds))
 
-    def of_denominator(m: Any, n: Any, x: Any) -> Any:
-        return above(n / 2, m / 2, n / (m * x + n))
+    def of_denominator(m: Any, n: Any, odds: Any) -> Any:
+        return above(n / 2, m / 2, 1 / (1 + odds))
 
-    return lambda m, n, x: branch(
-        m * x < n, [m, n, x], (of_numerator, None, None, 1), (of_denominator, None, None, 1)
-    )
+    def function(m: Any, n: Any, x: Any) -> Any:
+        odds = m * x / n
+        return branch(odds < 1, [m, n, odds], (of_numerator, None, None, 1), (of_denominator, None, None, 1))
+
+    return function
 
 
 def _fisher_inverse(m: Any, n: Any, p: Any) -> Any:
