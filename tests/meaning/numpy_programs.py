@@ -5,6 +5,7 @@ zero and keeps its values moderate, so that differences of a program are accurat
 """
 
 import random
+import re
 
 SIZE = 4
 
@@ -42,10 +43,12 @@ NEW_ARRAYS = [
     "{a} * np.sin({b})",
     "{a} * ({s})",
     "{a} - ({s})",
+    "{a} * {b}.var()",
+    "{a} / (1 + {b}.std())",
     "{a} / (1 + {b} ** 2)",
     "DATA * {a} + {c}",
     "MATRIX.dot({a})",
-    "{a}.cumsum() / 2",
+    "{a}.cumsum(0) / 2",
     "np.tanh({a}).cumprod()",
     "{a}.reshape(2, 2).cumsum(1).ravel()",
     "{a}.clip(-0.6, 0.9)",
@@ -100,16 +103,28 @@ WRITES = [
     "if {s} > {t}: {a} += np.sin({b})",
 ]
 
+# One call of `np` would give a program away as NumPy's. The rest also runs on tensors, with another meaning.
+NUMPY_ONLY = re.compile(r"np\.|DATA|MATRIX|::-1|ddof|out=|\.(size|item|copy|take|repeat|argsort|T\b)|min\(0")
+AMBIGUOUS = re.compile(r"var|std|^{a} .=")
+
 
 class Program:
-    """`source` defines `f(x)`. Some steps lie in helpers, which `f` reaches only through other objects."""
+    """`source` defines `f(x)`. Some steps lie in helpers, which `f` reaches only through other objects.
 
-    def __init__(self, seed, steps=8):
+    A program with an even seed has only operators and methods, and all its steps lie in helpers.
+    """
+
+    def __init__(self, seed):
         self._random = random.Random(seed)
         self._variables = ["v0", "v1"]
         self._helpers = []
-        lines = ["v0 = x * 1.0", "v1 = np.sin(x[::-1])", *(self._step() for _ in range(steps))]
-        terms = [f"np.sin({name} + {n}).dot(DATA)" for n, name in enumerate(self._variables)]
+        self._only_methods = seed % 2 == 0
+        steps = 4 if self._only_methods else 8
+        lines = ["v0 = x * 1.0", "v1 = x * (x - 1)", *(self._step() for _ in range(steps))]
+        terms = [
+            f"({v} / (2 + {v} ** 2))[{n % 2} :].sum() * {v}[{n % SIZE}]"
+            for n, v in enumerate(self._variables)
+        ]
         body = "".join(f"    {line}\n" for line in [*lines, f"return {' + '.join(terms)}"])
         self.source = "\n".join([PRELUDE, *self._helpers, f"def f(x):\n{body}"])
 
@@ -117,6 +132,12 @@ class Program:
         names = {"__name__": "program"}
         exec(compile(self.source, "program.py", "exec"), names)
         return names["f"]
+
+    def _choice(self, templates):
+        if not self._only_methods:
+            return self._random.choice(templates)
+        shared = [t for t in templates if not NUMPY_ONLY.search(t)]
+        return self._random.choices(shared, [4 if AMBIGUOUS.search(t) else 1 for t in shared])[0]
 
     def _filled(self, template, a, b):
         pick = self._random
@@ -128,14 +149,14 @@ class Program:
             "i": pick.randrange(SIZE),
             "j": pick.randrange(SIZE),
         }
-        return template.format(s=pick.choice(SCALARS).format(**values), **values)
+        return template.format(s=self._choice(SCALARS).format(**values), **values)
 
     def _step(self):
         pick = self._random
         templates = pick.choices([NEW_ARRAYS, VIEWS, WRITES], [4, 2, 4])[0]
-        template, writes = pick.choice(templates), templates is WRITES
+        template, writes = self._choice(templates), templates is WRITES
         a, b = pick.choices(self._variables, k=2)
-        if pick.random() < 0.5:
+        if not self._only_methods and pick.random() < 0.6:
             code = self._filled(template, a, b)
         else:
             body = self._filled(template, "a", "b")

@@ -11,9 +11,11 @@ import pytest
 from numpy_programs import SIZE, Program
 
 import anydiff as ad
-from support import EXACT, over
+from support import EXACT
 
-SEEDS = range(*map(int, os.environ.get("ANYDIFF_SEEDS", "0:14").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANYDIFF_SEEDS", "0:40").split(":")))
+# JAX compiles each program twice, so it gets a quarter of them.
+CASES = [(s, b) for b in EXACT for s in (SEEDS[: len(SEEDS) // 4] if b.name == "jax" else SEEDS)]
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::anydiff.PerformanceWarning"),
@@ -42,8 +44,7 @@ def prepared_at(start, f, backend):
         return ad.prepare(ad.value_and_gradient, f, backend, np.full(SIZE, start))
 
 
-@over(EXACT)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("seed", "backend"), CASES, ids=str)
 def test_a_random_program_means_what_numpy_says(seed, backend):
     program = Program(seed)
     f = program.function()
