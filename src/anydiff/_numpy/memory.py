@@ -177,7 +177,7 @@ class Shadow(Memory):
 
     def __init__(self, trace: Trace, owner: Any) -> None:
         self.owner, self._flat_real = owner, owner.ravel(order="K")
-        if not np.may_share_memory(self._flat_real, owner):
+        if owner.size and not np.may_share_memory(self._flat_real, owner):
             refuse("an array over another library's memory", "cannot hold traced values")
         self._before = self._flat_real.copy()
         self.proxies: dict[int, Any] = {}
@@ -198,7 +198,8 @@ class Shadow(Memory):
         self._written[1][key] = np.nan
 
     def read(self, ids: Any) -> Array:
-        if ids.size == self._before.size and ids.flags.c_contiguous:
+        # An index array gives a copy of the ids, which may have them in any order.
+        if ids.size == self._before.size and ids.flags.c_contiguous and np.may_share_memory(ids, self.ids()):
             whole = super().read(self.ids())
             return whole if tuple(whole.shape) == ids.shape else self.tracing.xp.reshape(whole, ids.shape)
         return super().read(ids)
