@@ -115,6 +115,8 @@ class Traced:
         if blame.is_about_tracing(error, self.framework) or (own := failure.on_numpy) is None:
             # The plain call runs, but the front end cannot follow it. Only a framework's code may do better.
             return "native" if contact.called_framework else None
+        if self.framework.traces_numpy and not contact.called_framework:
+            return None  # Code for this framework runs on NumPy's arrays too, so the error is the function's own.
         # A method such as torch's `x.max(0)` may have been meant, which makes NumPy's fail in many ways.
         has_other_methods = bool(self.framework.unlike_numpy) and not isinstance(own, _ABOUT_VALUES)
         return "native" if has_other_methods or isinstance(own, (TypeError, AttributeError)) else None
