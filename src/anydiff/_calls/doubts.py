@@ -70,9 +70,14 @@ class Call:
         value = real_vector(seen.value or ()) if known else None
         if not seen.expects_nan and (warning := self.not_finite(result, seen.suspects(), value)):
             return warning
-        if not seen.doubts or seen.on_purpose or not (found := self.disagreement(result, value)):
+        if not seen.doubts or seen.on_purpose:
             return None
-        return self._report(found, seen)
+        # Plain runs are in double precision, and cancellation can take a narrower value anywhere.
+        is_comparable = self._runs().eps <= np.finfo(float).eps or any(
+            kind == "labels" for kind, _ in seen.doubts
+        )
+        found = self.disagreement(result, value if is_comparable else None)
+        return self._report(found, seen) if found else None
 
     def not_finite(
         self, result: Any, lines: Collection[Line], value: Array | None = None

@@ -146,7 +146,8 @@ def _other_value(value: Array, table: Array, eps: float) -> Disagreement | None:
         return Disagreement(0, np.nan, np.nan)
     # Rounding may have taken the traced run to the other side of a jump, as one of the steps then has.
     tolerance = abs(table - y).max(axis=0) + eps**0.4 * abs(y).max(initial=0) + _noise(table, eps)
-    return _worst(0, value, y, abs(value - y) > tolerance)
+    is_lost = np.isnan(value) & np.isfinite(table).all(axis=0)
+    return _worst(0, value, y, (abs(value - y) > tolerance) | is_lost)
 
 
 def _other_derivative(claim: Claim, table: Array, eps: float) -> Disagreement | None:
@@ -169,7 +170,21 @@ def _other_derivative(claim: Claim, table: Array, eps: float) -> Disagreement | 
         + 100 * eps * (size + abs(coarse[1]))  # and that of ours.
         + _noise(table, eps)
     )
-    return _worst(claim.order, claim.derivative, plain, abs(claim.derivative - plain) > tolerance)
+    differs = abs(claim.derivative - plain) > tolerance
+    is_resolved = _is_resolved(table, coarse[claim.order - 1], plain, claim.order, 16 * _EPS * size)
+    return _worst(claim.order, claim.derivative, plain, differs & is_resolved)
+
+
+def _is_resolved(table: Array, coarse: Array, fine: Array, order: int, rounding: Array) -> Array:
+    """Whether the steps are short enough for `f`. They are not for `x / (abs(x) + 1e-12)` at 0, or for chaos.
+
+    The differences are then far smaller than the derivative, so their agreement must be judged by their own size.
+    """
+    far, near = abs(table[:2] - table[-1]).max(axis=0), abs(table[2:4] - table[-1]).max(axis=0)
+    shrinks = near <= 1.5 * _FINE / _COARSE * far + rounding
+    settles = abs(coarse - fine) <= 0.2 * abs(fine) + rounding / _FINE**order
+    vanishes = abs(fine) <= 0.3 * abs(coarse)
+    return shrinks & (settles | vanishes)
 
 
 def _derivatives(steps: Sequence[float], ys: Arrays) -> tuple[Array, Array]:
