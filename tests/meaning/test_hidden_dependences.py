@@ -1,5 +1,6 @@
 """Where the arithmetic hides a dependence, the user gets the right number or is told. Nobody else is."""
 
+import math
 import threading
 import warnings
 
@@ -99,6 +100,96 @@ def test_a_special_case_at_zero_is_told(backend, prepared):
     told(lambda: call(prepared, ad.derivative, f, backend, 0.0), "t == 0")
 
 
+def limit_by_exception(x):
+    try:
+        return math.expm1(x[0]) / float(x[0])
+    except ZeroDivisionError:
+        return 1.0
+
+
+def by_distinct_values(x):
+    values, counts = np.unique(x, return_counts=True)
+    return np.exp(values) @ counts
+
+
+def walk_by_signs(x):
+    root = 0 * x
+    for k in range(50):
+        root = root + np.sign(7 + x - root**3) / 2**k
+    return root.sum()
+
+
+GRID = np.linspace(1.9, 1.93, 300_001)
+HIDDEN_AT_ZERO = {
+    "x.any()": lambda x: np.exp(x).sum() if x.any() else 2.0,
+    "np.all(x)": lambda x: np.exp(x).sum() if np.all(x) else 2.0,
+    "np.where(x,": lambda x: np.where(x, np.exp(x), 1).sum(),
+    "np.logical_not": lambda x: np.where(np.logical_not(x), 1, np.exp(x)).sum(),
+    "np.isnan": lambda x: np.where(np.isnan(ratio := np.expm1(x) / x), 1, ratio).sum(),
+    "np.nan_to_num": lambda x: np.nan_to_num(np.expm1(x) / x, nan=1).sum(),
+    "np.unique": by_distinct_values,
+    "np.sign": walk_by_signs,
+    "np.argmin": lambda x: GRID[np.argmin(abs(GRID**3 - 7 - x[0]))],
+}
+
+
+@over(EXACT)
+@pytest.mark.parametrize("source", HIDDEN_AT_ZERO)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_choice_that_is_made_without_a_comparison_is_told(source, backend, prepared):
+    told(lambda: call(prepared, ad.gradient, HIDDEN_AT_ZERO[source], backend, np.zeros(2)), source)
+
+
+@over(EXACT)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_limit_in_a_handler_is_told(backend):
+    told(lambda: ad.gradient(limit_by_exception, backend, np.zeros(1)), "math.expm1")
+
+
+@over(EXACT)
+def test_a_handler_of_floating_point_errors_is_followed_or_refused(backend):
+    def f(x):
+        try:
+            with np.errstate(invalid="raise"):
+                return np.log(x).sum()
+        except FloatingPointError:
+            return (x**2).sum()
+
+    try:
+        close(ad.gradient(f, backend, np.array([-1.0, 2.0])), [-2, 4])
+    except ad.UntraceableError as error:
+        assert "np.errstate" in str(error)
+
+
+@over(EXACT)
+def test_the_hessian_of_a_smooth_function_of_a_norm_at_zero_is_told(backend, prepared):
+    def f(x):
+        return np.cos(np.linalg.norm(x))
+
+    told(lambda: call(prepared, ad.hessian, f, backend, np.zeros(2)), "np.linalg.norm")
+
+
+@over(EXACT)
+@pytest.mark.parametrize("key", [str, lambda x: ("sin", f"{x[0]:.12f} {x[1]:.12f}")], ids=["str", "format"])
+def test_a_cache_with_text_for_keys_is_told(key, backend):
+    cache = {}
+
+    def f(x):
+        if cache.get(key(x)) is None:
+            cache[key(x)] = np.sin(x)
+        return cache[key(x)] @ x
+
+    f(x := np.array([0.5, 1.0]))
+    told(lambda: ad.gradient(f, backend, x), "key(x)")
+
+
+@over(EXACT)
+def test_a_series_that_skips_its_missing_entries_is_refused(backend):
+    seen = pd.Series([1.0, np.nan])
+    with pytest.raises(ad.UntraceableError, match="labels"):
+        ad.gradient(lambda x: ((seen - x) ** 2).sum(), backend, np.zeros(2))
+
+
 @over(EXACT)
 def test_kinks_that_cancel_give_the_right_gradient_and_a_hessian_that_is_told(backend, prepared):
     close(call(prepared, ad.gradient, logistic, backend, np.zeros(2)), [1, -1.5])
@@ -188,6 +279,10 @@ HONEST = {
     "a tie of two": (lambda x: np.max(x), [1.0, 1.0, 0.0]),
     "ties of three": (lambda x: np.max(x) - np.max(x * [1, 2, 3]), [0.0, 0.0, 0.0]),
     "a median": (lambda x: np.median(x) + np.sort(x) @ [1, 5, 2], [1.0, 1.0, 1.0]),
+    "a median alone": (lambda x: np.median(x) + np.quantile(x, 0.5), [1.0, 1.0, 1.0]),
+    "a guarded division": (lambda x: (x / (np.linalg.norm(x) + 1e-8)).sum(), [0.0, 0.0, 0.0]),
+    "fast waves": (lambda x: np.sin(1e7 * x).sum() if x[0] > 0 else 0.0, [1.0, 1.0, 1.0]),
+    "cancellation": (lambda x: (1e9 + x @ x) - 1e9 if x[0] > 0 else 0.0, [1.0, 2.0, 3.0]),
     "a norm at zero": (lambda x: np.linalg.norm(x) + np.abs(x).sum(), [0.0, 0.0, 0.0]),
     "a jump": (lambda x: x.sum() if x[0] >= 1 else 0.0, [1.0, 2.0, 3.0]),
     "a hinge": (lambda x: (np.maximum(x, 0) ** 2).sum() if x[1] > 0 else 0.0, [0.0, 2.0, 0.0]),

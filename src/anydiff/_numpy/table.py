@@ -126,7 +126,10 @@ def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., 
                     return rule(*args, **kwargs)
             return bound(args, kwargs)
         except Exception as error:
-            if isinstance(error, (DifferentiationError, Warning)) or error is lead.tracing.failure:
+            if (
+                isinstance(error, (DifferentiationError, Warning, FloatingPointError))
+                or error is lead.tracing.failure
+            ):
                 raise
             failure = error
         _raise_own_error(function, args, kwargs, lead)

@@ -36,12 +36,16 @@ def _shared(extreme: Callable[..., Array]) -> Callable[..., Array]:
 _TIES: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"), _near),
     **dict.fromkeys(("maximum", "minimum"), np.equal),
-    **dict.fromkeys(("abs", "sign", "signbit"), lambda a: a == 0),
+    **dict.fromkeys(("abs", "bool", "logical_not"), lambda a: a == 0),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), lambda a, b: (a == 0) | (b == 0)),
+    **dict.fromkeys(("sign", "signbit"), lambda a: _near(a, 0)),
+    # These find a 0 / 0 that is about to be replaced by its limit.
+    **dict.fromkeys(("isnan", "isinf", "isfinite"), lambda a: ~np.isfinite(a)),
     **dict.fromkeys(("floor", "ceil", "trunc"), lambda a: _near(a, np.round(a))),
     **dict.fromkeys(("floor_divide", "remainder"), lambda a, b: _near(a / b, np.round(a / b))),
     "round": lambda a: _near(a, np.floor(a) + 0.5),
-    **dict.fromkeys(("max", "argmax"), _shared(np.max)),
-    **dict.fromkeys(("min", "argmin"), _shared(np.min)),
+    "max": _shared(np.max),
+    "min": _shared(np.min),
     "argsort": lambda a, axis=-1, **_: np.diff(np.sort(a, axis), axis=axis) == 0,
     "searchsorted": lambda a, v, **_: np.isin(v, a),
 }
@@ -101,7 +105,7 @@ def watch_slope(trace: Trace, name: str, operands: Sequence[Any], result: Proxy)
         trace.observed.doubt("tie")
 
 
-def doubt(proxy: Proxy, kind: Doubt) -> None:
-    """Note that a traced value is used in a way that its derivative does not follow."""
-    if proxy.tracing.observed is not None and _is_moving([proxy]):
-        proxy.tracing.observed.doubt(kind)
+def doubt(a: Any, kind: Doubt) -> None:
+    """Note that `a`, if it is traced, is used in a way that its derivative does not follow."""
+    if type(a) is Proxy and a.tracing.observed is not None and _is_moving([a]):
+        a.tracing.observed.doubt(kind)

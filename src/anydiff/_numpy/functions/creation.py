@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import ties
 from anydiff._numpy.functions.shared import derived, finite
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.table import add, rule
@@ -71,6 +72,8 @@ def astype(
         return np.asarray(a.shown()).astype(dtype)
     if dtype.kind != "O" and casting != "unsafe":
         check_cast([a], dtype, casting)
+    if dtype.kind == "b":
+        ties.watch(a.tracing, "bool", [a])
     value = lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype)
     return laid_out(result(a.tracing, value, min(a.kind, SCALAR)), order, a)
 

@@ -107,6 +107,13 @@ def _fsum(items: Any, /) -> Any:
     return math.fsum(items) if find(items) is None else item(np.sum(array(items)))
 
 
+def _errstate(**settings: Any) -> Any:
+    """A framework's arrays raise no `FloatingPointError`, so a handler that waits for one is a hidden branch."""
+    if "raise" in settings.values() and (trace := running.trace) and trace.observed is not None:
+        trace.observed.doubt("branch")
+    return np.errstate(**settings)
+
+
 SPECIAL: dict[int, Callable[..., Any]] = {
     id(float): _float,
     id(complex): _complex,
@@ -119,6 +126,7 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(sum): _sum,
     id(max): _extreme(max, operator.gt, operator.lt, np.max),
     id(min): _extreme(min, operator.lt, operator.gt, np.min),
+    id(np.errstate): _errstate,
     id(np.fromiter): _fromiter,
     id(math.fsum): _fsum,
     id(math.prod): math.prod,  # Unlike the rest of `math`, it only uses the operators of its items.

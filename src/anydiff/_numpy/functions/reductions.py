@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from anydiff._numpy import refusals
+from anydiff._numpy import refusals, ties
 from anydiff._numpy.functions.axes import along, axes_of
 from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.functions.ufuncs import root
@@ -133,6 +133,7 @@ def root_of_squares(total: Any) -> Any:
     """Its slope at 0 is 0. It is one step, which a power can undo, so that its square is smooth there."""
     if type(total) is not Proxy:
         return np.sqrt(total)
+    ties.watch(total.tracing, "abs", [total])  # It has the same kink.
     return elementwise(total.tracing, root, [total], [total.dtype], True)
 
 

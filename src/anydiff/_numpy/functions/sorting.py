@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import ties
 from anydiff._numpy.functions.axes import along, axes_of, merged
 from anydiff._numpy.functions.indexing import getitem, take_along_axis
+from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
-from anydiff._numpy.values import array, call, concrete, inexact
+from anydiff._numpy.values import array, call, concrete, inexact, result
 
 # These quantiles are entries. Interpolating would multiply an infinite neighbour by zero.
 _SELECTING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
@@ -44,6 +46,7 @@ def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> An
 
 def _position(name: str) -> Callable[..., Any]:
     def position(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        ties.doubt(a := array(a), "branch")  # It may be a search on a fine grid.
         return call(name, a, axis=axis, keepdims=keepdims)
 
     return position
@@ -75,6 +78,8 @@ def unique(
 ) -> Any:
     plain: Any = np.unique
     _, first, *rest = plain(concrete(ar), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    if len(first) < (np.size(ar) if axis is None else np.shape(ar)[axis]):
+        ties.doubt(array(ar), "tie")
     if return_index or rest:
         return np.take(ar, first, axis), *[first] * bool(return_index), *rest
     if not sorted and axis is None:  # Only NumPy knows the order that it gives them then.
@@ -82,11 +87,18 @@ def unique(
     return np.take(ar, first, axis)
 
 
+def _sorted_unwatched(a: Any) -> Any:
+    """A median has a true kink at a tie, although its slope is the same on both sides along any line."""
+    if type(a) is not Proxy or a.dtype.kind == "c":
+        return np.sort(a, 0)
+    return take_along_axis(a, result(a.tracing, a.tracing.xp.argsort(a.native, axis=0, stable=True)), 0)
+
+
 def _order_statistic(pick: Callable[[Any], Any], a: Any, axis: Any, keepdims: Any) -> Any:
     """`pick` gets the entries sorted along the first axis, and may put axes of its own in that place."""
     a = inexact(a)
     axes = axes_of(a, axis)
-    ordered = np.sort(merged(a, axes), 0)
+    ordered = _sorted_unwatched(merged(a, axes))
     value = np.where(np.isnan(ordered[-1]), np.nan, pick(ordered))
     added = value.ndim - (ordered.ndim - 1)
     return (np.expand_dims(value, [i + added for i in axes]) if keepdims else value)[()]
