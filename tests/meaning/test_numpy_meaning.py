@@ -1,7 +1,11 @@
 """On NumPy values, the plain call defines the function: its value, its exceptions and its derivative."""
 
+import bisect
+import collections
 import dataclasses
+import heapq
 import importlib
+import queue
 import types
 
 import jax.numpy as jnp
@@ -44,7 +48,61 @@ def positive_roots(x):
         return np.sqrt(x)[x > 0].sum()
 
 
+def copies_views(x):
+    y = x * 1.0
+    tail = y[1:]
+    tail = tail if tail.base is None else tail.copy()
+    tail *= 3
+    y[1:].base[0] *= 2
+    return y.sum() + tail.sum()
+
+
+class Parameters:
+    @property
+    def weights(self):
+        return np.array([self._weights[0], 1.0])
+
+    @weights.setter
+    def weights(self, value):
+        self._weights = np.asarray(value, float)
+
+    def __getattr__(self, name):
+        raise AttributeError(name)
+
+
+def through_a_property(x):
+    parameters = Parameters()
+    parameters.weights = x
+    return parameters.weights @ x
+
+
+def read_only(x):
+    y = x**2
+    y.setflags(write=False)
+    with pytest.raises(ValueError, match="read-only"):
+        y += 1
+    return y.sum()
+
+
+def empty_mask(x):
+    y, mask = np.ones(2), x > 10
+    y[mask] -= x[mask]
+    return y @ x
+
+
+def reorders_a_buffer(x):
+    y = np.zeros(2)
+    y[:] = x**2
+    return y[[1, 0]] @ [1, 10] + np.sort(-y)[0] + y[[0, 0]].sum()
+
+
 GRADIENTS = {
+    "a reordered buffer": (reorders_a_buffer, X, (), [24, 0]),
+    "base": (copies_views, X, (), [2, 4]),
+    "a property": (through_a_property, X, (), [2, 1]),
+    "setflags": (read_only, X, (), 2 * X),
+    "an empty mask": (empty_mask, X, (), [1, 1]),
+    "an unbound method": (lambda x: np.ndarray.var(x), X, (), [-1.5, 1.5]),
     "a method": (lambda w: MODEL.risk(w), X, (), [-1.5, 1.5]),
     "a dict of losses": (lambda w: LOSSES["risk"](w), X, (), [-1.5, 1.5]),
     "an alias": (lambda x: MODEL.doubled(x), X, (), [8, 32]),
@@ -141,6 +199,48 @@ def test_a_straight_line_runs_once_and_stores_plain_values(backend, prepared):
 
     (ad.prepare(ad.gradient, f, backend, X) if prepared else ad.gradient(f, backend, X))
     assert [type(loss) for loss in (*history, log.last.loss)] == [np.float64] * 2
+
+
+STORES = {
+    "a queue": (queue.Queue, lambda log, v: log.put(v), lambda log: log.get()),
+    "a heap": (list, lambda log, v: heapq.heappush(log, (v, 1)), lambda log: log[0][0]),
+    "a sorted list": (list, lambda log, v: bisect.insort(log, v), lambda log: log[0]),
+    "a UserDict": (collections.UserDict, lambda log, v: log.update(a=v), lambda log: log["a"]),
+    "an array of objects": (
+        lambda: np.empty(1, object),
+        lambda log, v: exec("log[0] = v"),
+        lambda log: log[0],
+    ),
+    "a union": (dict, lambda log, v: exec("log |= {0: v}"), lambda log: log[0]),
+    "a frozen object": (Model, lambda log, v: object.__setattr__(log, "a", v), lambda log: log.a),
+}
+
+
+@over(EXACT)
+@pytest.mark.parametrize("case", STORES)
+def test_other_containers_hold_plain_values_afterwards(case, backend):
+    make, put, get = STORES[case]
+    log = make()
+    ad.gradient(lambda x: (put(log, x @ x), x.sum())[1], backend, X)
+    assert type(stored := get(log)) is np.float64 and stored == 17
+
+
+@over(EXACT)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_pythons_numbers_keep_their_own_arithmetic(backend):
+    close(ad.gradient(lambda x: abs((float(x[0]) - 5) ** 0.5), backend, X), [-0.25, 0])
+    with pytest.raises(ZeroDivisionError):
+        ad.gradient(lambda x: 1 / float(x[0] - 1), backend, X)
+    with pytest.raises(ZeroDivisionError):
+        ad.derivative(lambda t: 1 / float(t), backend, 0.0)
+    with pytest.raises(OverflowError):
+        ad.gradient(lambda x: float(1e200 * x[0]) ** 2, backend, X)
+
+
+@over(EXACT)
+def test_a_loop_over_a_scalar_is_an_error(backend, prepared):
+    with pytest.raises(TypeError, match="iter"):
+        call(prepared, ad.gradient, lambda x: sum(x[0]) + x[1], backend, X)
 
 
 @over(EXACT)

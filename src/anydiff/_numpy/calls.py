@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from anydiff._numpy import table, text
-from anydiff._numpy.escapes import touch
+from anydiff._numpy.escapes import touch, touch_within
 from anydiff._numpy.functions import creation, methods, python, sparse, ufunc_methods
 from anydiff._numpy.functions.sampling import SAMPLERS
 from anydiff._numpy.hooks import hooks
@@ -44,6 +44,12 @@ _PRINTERS = ("logging", "warnings", "_warnings", "pprint")
 _TAKE_FUNCTIONS = {
     id(f) for f in (map, filter, functools.reduce, itertools.starmap, itertools.accumulate, sorted)
 }
+_STORES = {
+    *("append", "appendleft", "extend", "extendleft", "insert", "update", "setdefault", "put", "put_nowait"),
+    *("heappush", "heappushpop", "heapreplace", "insort_left", "insort_right", "setitem"),
+    *("__setitem__", "__setattr__"),
+}
+"""The standard library's functions and methods that keep what they are given."""
 _DISPATCHER = type(np.sum)
 _CACHED = type(functools.cache(abs))
 
@@ -157,7 +163,7 @@ def _python(function: types.FunctionType) -> Function:
         # A decorator from the standard library, such as `singledispatch`, has the user's function to call.
         if hasattr(function, "dispatch") and hasattr(function, "registry"):
             return lambda *args, **kwargs: callee(function.dispatch(args[0].__class__))(*args, **kwargs)
-        return function
+        return _storing(function) if function.__name__ in _STORES else function
     if (entry := table.entry_of(function)) is not None and entry.kind == "constant":
         return _when_traced(function, _numpy(function))
     if whose == "solver" and entry is None and not _inside_listed():
@@ -272,11 +278,13 @@ def _compiled(function: Any) -> Any:
     if isinstance(this, (np.ndarray, np.generic)):
         return _when_traced(function, lambda *a, **k: methods.on_constant(this, function.__name__, a, k))
     if isinstance(this, (list, dict, collections.deque)):
-        if function.__name__ in ("append", "appendleft", "extend", "insert", "update", "setdefault"):
+        if function.__name__ in _STORES:
             touch(this)
         if function.__name__ in ("get", "setdefault") and running.trace and running.trace.formatted:
             return lambda key, *default: (text.note_key(key), function(key, *default))[1]
         return function
+    if getattr(function, "__objclass__", None) is np.ndarray:  # As in `np.ndarray.var(x)`.
+        return lambda a, /, *args, **kwargs: _array_method(function, a)(*args, **kwargs)
     if isinstance(this, np.random.Generator | np.random.RandomState) and function.__name__ in SAMPLERS:
         return _when_traced(function, functools.partial(SAMPLERS[function.__name__], this))
     if type(this).__name__ == "SuperLU":
@@ -292,8 +300,23 @@ def _compiled(function: Any) -> Any:
     is_builtin = isinstance(function, (types.BuiltinFunctionType, types.MethodWrapperType)) or callable(this)
     is_plain = is_builtin or type(function).__module__ in ("builtins", "operator")
     if is_plain and top in sys.stdlib_module_names and top not in ("math", "cmath", "struct", "ctypes"):
-        return function
+        return _storing(function) if getattr(function, "__name__", "") in _STORES else function
     return _opaque(function)
+
+
+def _array_method(function: Any, a: Any) -> Any:
+    return getattr(a, function.__name__) if type(a) is Proxy else _compiled(function.__get__(a))
+
+
+def _storing(function: Function) -> Function:
+    """A function such as `heapq.heappush`, which stores into its first argument."""
+
+    def store(*args: Any, **kwargs: Any) -> Any:
+        for container in args[:1]:
+            touch_within(container)
+        return function(*args, **kwargs)
+
+    return store
 
 
 def _handle(route: Route, function: Any) -> Function:

@@ -8,10 +8,13 @@ import dataclasses
 import types
 from typing import Any
 
+import numpy as np
+
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT
 
+CONTAINERS = (list, dict, collections.deque)
 _ABSENT = object()
 _MAX_DEPTH = 6
 
@@ -24,7 +27,16 @@ def touch(container: Any) -> Any:
     return container
 
 
+def touch_within(container: Any) -> None:
+    """`touch`, also for the list or dict in which an object such as a queue keeps its items."""
+    for part in (touch(container), *getattr(container, "__dict__", {}).values()):
+        if isinstance(part, CONTAINERS):
+            touch(part)
+
+
 def _contents(container: Any) -> Any:
+    if type(container) is np.ndarray:
+        return dict(np.ndenumerate(container)) if container.dtype.hasobject else {}
     if isinstance(container, (list, collections.deque)):
         return list(container)
     if isinstance(container, dict):
@@ -59,6 +71,9 @@ def restore(trace: Trace) -> None:
 
 
 def _set(container: Any, key: Any, value: Any) -> None:
+    if type(container) is np.ndarray:
+        container[key] = value
+        return
     if not isinstance(container, (dict, type)) and key in getattr(container, "__dict__", ()):
         container = vars(container)
     if isinstance(container, dict):

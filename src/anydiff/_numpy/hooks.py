@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import operator
 import types
@@ -10,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy import text
-from anydiff._numpy.escapes import touch
+from anydiff._numpy import text, ties
+from anydiff._numpy.escapes import CONTAINERS, touch
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.functions.methods import set_flat
 from anydiff._numpy.functions.sparse import is_sparse, sparse_operator
-from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.rewrite import Hooks
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import (
     INERT,
     array,
+    concrete,
     entries,
     find,
     is_native,
@@ -36,6 +38,8 @@ _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
     **{"@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift"},
 }
+_PARTIAL = ("truediv", "floordiv", "mod", "pow")
+"""Where NumPy gives infinity or NaN for these, Python's own numbers raise, or become complex."""
 _EXITS = ("item", "tolist", "numpy")
 """The methods by which a framework's array becomes a plain value, which here keeps its derivative."""
 _PLAIN = (INERT - {str, bytes}) | {Proxy, np.ndarray, tuple}
@@ -62,6 +66,33 @@ def _as_numbers(trace: Trace, value: Any) -> Any:
     return wrap(value) if is_native(value) else operand(value)
 
 
+def _as_python(apply: Callable[[Any, Any], Any], a: Any, b: Any, value: Proxy) -> Any:
+    """`apply(a, b)` for Python's numbers, given the `value` that NumPy's would have."""
+    if (known := value.tracing.peek(value.native)) is None or cmath.isfinite(known):
+        return value
+    ties.doubt(value, "branch")  # The function may catch the error, and go on with a limit.
+    is_complex = type(apply(concrete(a), concrete(b))) is complex
+    return apply(a + 0j, b) if is_complex else value
+
+
+class _Setter:
+    """Takes the place of an object in one assignment to an attribute, so that a setter is rewritten too."""
+
+    __slots__ = ("callee", "target")
+
+    def __init__(self, target: Any, callee: Callable[[Any], Any]) -> None:
+        object.__setattr__(self, "target", target)
+        object.__setattr__(self, "callee", callee)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        cls: Any = type(self.target)
+        descriptor = getattr(cls, name, None)
+        if type(descriptor) is property and descriptor.fset and cls.__setattr__ is object.__setattr__:
+            self.callee(descriptor.fset)(self.target, value)
+        else:
+            setattr(self.target, name, value)
+
+
 def hooks(callee: Callable[[Any], Any]) -> Hooks:
     """The hooks, given the one for calls, by which they reach the methods that Python calls itself."""
 
@@ -82,7 +113,7 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
                 return apply(a, b)
             if isinstance(a, (str, bytes)):
                 return apply(a, substitute(b, Proxy.shown))
-            if type(a) is list and prefix:
+            if prefix and isinstance(a, CONTAINERS):
                 touch(a)
             if find(operands) is not None or is_sparse(a) or is_sparse(b):
                 if is_sparse(a) or is_sparse(b):
@@ -98,7 +129,12 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
                 return value
             return apply(a, b)
 
-        return hook
+        def checked(operands: Any) -> Any:
+            value = hook(operands)
+            is_number = type(value) is Proxy and value.kind == PYTHON
+            return _as_python(apply, *operands, value) if is_number else value
+
+        return checked if name in _PARTIAL else hook
 
     def subscript(operands: Any) -> Any:
         a, key = operands
@@ -121,7 +157,11 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         elif type(a) is not Proxy and (own := method(a, "__setitem__")):
             own(key, value)
         else:
-            (touch(a) if isinstance(a, (list, dict)) and type(value) not in INERT else a)[key] = value
+            holds_objects = isinstance(a, CONTAINERS) or (type(a) is np.ndarray and a.dtype.hasobject)
+            (touch(a) if holds_objects and type(value) not in INERT else a)[key] = value
+
+    def assigned(target: Any) -> Any:
+        return target if type(target) is Proxy else _Setter(touch(target), callee)
 
     def iterable(value: Any) -> Any:
         if type(value) is np.ndarray or type(value) is Proxy or type(value) in INERT:
@@ -148,8 +188,13 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             and type(descriptor.fget) is types.FunctionType
             and type(a) is not Proxy
         ):
-            if cls.__getattribute__ is object.__getattribute__ and not hasattr(cls, "__getattr__"):
-                return load(callee(descriptor.fget)(a))
+            if cls.__getattribute__ is object.__getattribute__:
+                try:
+                    return load(callee(descriptor.fget)(a))
+                except AttributeError:
+                    if not hasattr(cls, "__getattr__"):
+                        raise
+                return load(cls.__getattr__(a, name))
         elif type(descriptor) is functools.cached_property and name not in getattr(a, "__dict__", (name,)):
             vars(touch(a))[name] = callee(descriptor.func)(a)
         return load(getattr(a, name))
@@ -159,4 +204,4 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         for symbol, name in _OPERATORS.items()
         for suffix, prefix in (("", ""), ("=", "i"))
     }
-    return Hooks(load, callee, attribute, touch, store, iterable, {**operators, "[]": subscript})
+    return Hooks(load, callee, attribute, assigned, store, iterable, {**operators, "[]": subscript})

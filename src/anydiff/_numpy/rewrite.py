@@ -37,7 +37,7 @@ class Hooks(NamedTuple):
     callee: Callable[[Any], Any]
     attribute: Callable[[Any], Any]
     assigned: Callable[[Any], Any]
-    """Sees, and returns, an object whose attribute is about to be set."""
+    """Sees an object whose attribute is about to be set, and returns what to set it on."""
     store: Callable[[Any], Any]
     iterable: Callable[[Any], Any]
     operators: Mapping[str, Callable[[Any], Any]]

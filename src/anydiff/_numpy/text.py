@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +20,6 @@ _TEXT_READERS = {
     "posix": ("system",),
     "nt": ("system",),
 }
-_DECIMAL = re.compile(r"\d\.|\de[+-]\d")
 
 
 def reads_text(module: str, name: str) -> bool:
@@ -35,15 +33,6 @@ def _check_text(name: str) -> None:
             f"{name}, as the text that was made of it at {running.trace.formatted}",
             "would drop its derivative",
         )
-
-
-def watch_key(key: Any) -> Any:
-    """Note a look-up by text that may have been made of traced values, as in `cache[str(x)]`."""
-    if (trace := running.trace) is not None and trace.formatted and trace.observed is not None:
-        parts = key if type(key) is tuple else (key,)
-        if any(type(part) is str and _DECIMAL.search(part) for part in parts):
-            trace.observed.doubt("branch")
-    return key
 
 
 def guard_text(function: Callable[..., Any], name: str) -> Callable[..., Any]:

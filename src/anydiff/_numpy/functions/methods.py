@@ -26,6 +26,7 @@ from anydiff._numpy.values import (
     is_native,
     is_real,
     lift,
+    load,
     on_concrete,
     result,
     unary,
@@ -232,6 +233,17 @@ def _layout(self: Proxy) -> Any:
     return self.locate()
 
 
+def _base(self: Proxy) -> Any:
+    """The array that it is a view of, if any."""
+    if (real := getattr(self, "real_array", None)) is not None:
+        return load(real.base)
+    if (memory := self.memory) is None or self.locate == memory.ids:
+        return None
+    whole = Proxy(self.tracing, memory.read(memory.ids()), self.dtype, ARRAY)
+    whole.memory, whole.seen, whole.locate = memory, memory.version, memory.ids
+    return whole
+
+
 def _part(name: str, combine: Callable[[Any, Any], Any]) -> property:
     def put(self: Proxy, value: Any) -> None:
         setitem(self, ..., combine(self, array(value)))
@@ -298,6 +310,7 @@ _OTHERS: dict[str, Any] = {
         self, np.partition, kth, int(axis), *args, **kwargs
     ),
     "reshape": lambda self, *shape, **options: _function(np.reshape)(self, _one_or_many(shape), **options),
+    "setflags": lambda self, *args, **kwargs: _layout(self).setflags(*args, **kwargs),
     "sort": lambda self, axis=-1, *args, **kwargs: _put(self, np.sort, int(axis), *args, **kwargs),
     "to_device": lambda self, device, /, *, stream=None: np.astype(
         self, self.dtype, copy=False, device=device
@@ -307,7 +320,7 @@ _OTHERS: dict[str, Any] = {
     "view": _view,
     "T": property(lambda self: np.transpose(self) if self.ndim else self),
     "mT": property(lambda self: np.swapaxes(self, -1, -2)),
-    "base": property(lambda self: None),
+    "base": property(_base),
     "device": property(lambda self: "cpu"),
     "flags": property(lambda self: _layout(self).flags),
     "flat": property(_Flat, lambda self, value: set_flat(self, slice(None), value)),
