@@ -13,6 +13,7 @@ PRELUDE = """\
 import numpy as np
 
 DATA = np.array([0.3, -1.1, 0.7, 0.5])
+GAPS = np.array([[0.1, 0.2], [np.nan, 1], [0.5, -1], [1, 0]])
 MATRIX = np.cos(np.arange(16.0)).reshape(4, 4) / 2
 """
 
@@ -63,6 +64,9 @@ NEW_ARRAYS = [
     "{a}[{b}.argsort(kind='stable')]",
     "np.where({a} > {t}, {b}, {c} * {a})",
     "np.where({a} > 0.21, np.sqrt({a}), {b})",
+    "np.where({a}[::-1] > 0.21, np.sqrt({a})[::-1] * {b}, {b})",
+    "np.nan_to_num(np.sqrt({a} - {t}).reshape(2, 2).T * {b}[:2]).ravel()",
+    "np.nansum((({a}[:, None] - GAPS) ** 2).sum(1) * np.tanh({b})[:, None], 1) / 8",
     "np.array([{a}[{i}], {c}, {s}, {b}[{j}]])",
     "np.concatenate([{a}[2:], {b}[:2]])",
     "np.zeros(4)",

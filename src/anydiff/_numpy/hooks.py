@@ -79,6 +79,8 @@ class _Setter:
     """Takes the place of an object in one assignment to an attribute, so that a setter is rewritten too."""
 
     __slots__ = ("callee", "target")
+    callee: Callable[[Any], Any]
+    target: Any
 
     def __init__(self, target: Any, callee: Callable[[Any], Any]) -> None:
         object.__setattr__(self, "target", target)
@@ -132,7 +134,7 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         def checked(operands: Any) -> Any:
             value = hook(operands)
             is_number = type(value) is Proxy and value.kind == PYTHON
-            return _as_python(apply, *operands, value) if is_number else value
+            return _as_python(apply, operands[0], operands[1], value) if is_number else value
 
         return checked if name in _PARTIAL else hook
 
@@ -142,7 +144,7 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             return getitem(a, key)
         if type(a) is np.ndarray:
             return load(a[key]) if find(key) is None else getitem(a, key)
-        if type(key) is str:
+        if type(key) is str or type(key) is tuple:
             text.note_key(key)
         return load(own(key) if (own := method(a, "__getitem__")) else a[key])
 

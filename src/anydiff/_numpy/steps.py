@@ -3,11 +3,13 @@
 In `np.where(x > 0, np.sqrt(x), 0)` reverse mode multiplies a zero cotangent by an infinite slope, and gets
 NaN. So a result remembers its elementwise steps back to the first that can be singular. When `where`, an
 assignment or an index discards some of its entries, the steps are taken again with harmless numbers in those
-places.
+places. Reshapes, slices, joins and sums along an axis may lie between those steps.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ _HARMLESS = 0.625
 class Step:
     """`function` of the framework's arrays or Python numbers, with the `earlier` step, if any, of each."""
 
-    __slots__ = ("arguments", "earlier", "function", "total")
+    __slots__ = ("arguments", "earlier", "function", "is_sliced_freely", "total")
 
     def __init__(
         self, function: Callable[..., Array], arguments: Sequence[Any], earlier: Sequence[Step | None]
@@ -36,10 +38,55 @@ class Step:
             earlier, total = [None] * len(arguments), 1
         self.function, self.arguments, self.earlier = function, arguments, earlier
         self.total: int = total
+        self.is_sliced_freely = False
+        """Set once slices of its result are known not to be worth guarding."""
+
+
+class Regrouping(Step):
+    """A step in which each entry of an argument goes to at most one entry of the result, which has `shape`.
+
+    Given an array of that shape, `spread` gives one for each argument, with what lies where each entry goes, or -1.
+    """
+
+    __slots__ = ("shape", "spread")
+
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        arguments: Sequence[Any],
+        earlier: Sequence[Step | None],
+        shape: tuple[int, ...],
+        spread: Callable[[Any], Sequence[Any]],
+    ) -> None:
+        super().__init__(function, arguments, earlier)
+        self.shape, self.spread = shape, spread
+
+
+def _regroup(trace: Trace, last: Regrouping, is_kept: Array) -> tuple[Array, Step]:
+    xp, size = trace.xp, math.prod(last.shape)
+    # A later step may have broadcast the result. An entry is needed if any of its copies is.
+    whole = np.broadcast_shapes(tuple(is_kept.shape), last.shape)
+    own = (1,) * (len(whole) - len(last.shape)) + last.shape
+    is_needed = xp.broadcast_to(is_kept, whole)
+    if axes := tuple(axis for axis, n in enumerate(own) if n != whole[axis]):
+        is_needed = xp.any(is_needed, axis=axes)
+    is_needed = xp.concat([xp.reshape(is_needed, (size,)), trace.constant([False], np.dtype(bool))])
+    arguments, steps = list(last.arguments), list(last.earlier)
+    for index, places in enumerate(last.spread(np.arange(size).reshape(last.shape))):
+        if (earlier := steps[index]) is not None:
+            is_used = xp.take(is_needed, trace.constant(np.ravel(places) % (size + 1), places.dtype), axis=0)
+            arguments[index], steps[index] = retake(trace, earlier, xp.reshape(is_used, places.shape))
+    value = last.function(*arguments)
+    regrouped = Regrouping(last.function, arguments, steps, last.shape, last.spread)
+    select = functools.partial(xp.where, is_kept)
+    others = (value, _harmless(trace, value))
+    return select(*others), Step(select, others, (regrouped, None))
 
 
 def retake(trace: Trace, last: Step, is_kept: Array) -> tuple[Array, Step]:
     """The result of `last`, right in value and derivative only where `is_kept`, and the step that gave it."""
+    if isinstance(last, Regrouping):
+        return _regroup(trace, last, is_kept)
     arguments, steps = [], []
     for a, earlier in zip(last.arguments, last.earlier, strict=True):
         if earlier is not None:

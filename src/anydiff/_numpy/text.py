@@ -43,8 +43,10 @@ def guard_text(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 def note_key(key: Any) -> None:
     """A look-up by the text of a traced value is a hit in a cache, perhaps of a result with no derivative."""
     trace = running.trace
-    if trace and trace.formatted and trace.observed and isinstance(key, str) and any(map(str.isdigit, key)):
-        trace.observed.doubt("branch")
+    if trace and trace.formatted and trace.observed:
+        parts = key if type(key) is tuple else (key,)
+        if any(isinstance(part, str) and any(map(str.isdigit, part)) for part in parts):
+            trace.observed.doubt("branch")
 
 
 def may_parse(function: Any) -> bool:

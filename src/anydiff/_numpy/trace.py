@@ -45,6 +45,8 @@ class Trace:
         self.observed = OBSERVED.get()
         self.has_gaps = False
         """Whether data may hold NaN, for missing values, so that any step can spoil a discarded entry's slope."""
+        self.guarded_slices = 0
+        """How many slices have had their steps taken again, in case what they leave out is singular."""
         self.framework: Framework = framework_of(like)
         self.like = like
         self.xp = complete_namespace(self.framework.namespace(like))

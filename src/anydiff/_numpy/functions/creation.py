@@ -54,7 +54,9 @@ def laid_out(value: Any, order: str, like: Any = None) -> Any:
 
 
 def copied(a: Proxy, order: Any = "C") -> Any:
-    return laid_out(Proxy(a.tracing, a.native, a.dtype, a.kind), order_of(order, "C"), a)
+    value = Proxy(a.tracing, a.native, a.dtype, a.kind)
+    value.step = a.step
+    return laid_out(value, order_of(order, "C"), a)
 
 
 def check_cast(arrays: Any, dtype: Any, casting: Any) -> None:
@@ -75,7 +77,10 @@ def astype(
     if dtype.kind == "b":
         ties.watch(a.tracing, "bool", [a])
     value = lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype)
-    return laid_out(result(a.tracing, value, min(a.kind, SCALAR)), order, a)
+    value = result(a.tracing, value, min(a.kind, SCALAR))
+    if dtype == a.dtype and type(value) is Proxy:
+        value.step = a.step
+    return laid_out(value, order, a)
 
 
 @rule("array")

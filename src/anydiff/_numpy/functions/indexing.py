@@ -11,6 +11,7 @@ import numpy as np
 from anydiff._numpy.functions.axes import along
 from anydiff._numpy.memory import Memory, Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
+from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import (
@@ -32,6 +33,7 @@ from anydiff._numpy.values import (
 )
 
 _BOUNDS = (int, type(None))
+_GUARDED_SLICES = 4
 
 
 def getitem(a: Any, key: Any) -> Any:
@@ -39,10 +41,16 @@ def getitem(a: Any, key: Any) -> Any:
     if type(a) is Proxy and a.kind == ARRAY and (a.memory is None or a.seen == a.memory.version):
         shape = a._native.shape
         if type(key) is slice:
-            if shape and key.step is None and type(key.start) in _BOUNDS and type(key.stop) in _BOUNDS:
+            if (
+                a.step is None
+                and shape
+                and key.step is None
+                and type(key.start) in _BOUNDS
+                and type(key.stop) in _BOUNDS
+            ):
                 return a.window(a._native[key], lambda ids: ids[key])
         elif type(key) is int and len(shape) == 1 and -shape[0] <= key < shape[0]:
-            return Proxy(a.tracing, a._native[key], a.dtype, SCALAR)
+            return Proxy(a.tracing, (a if a.step is None else _sliced(a, key))._native[key], a.dtype, SCALAR)
     elif type(a) is Proxy and a.memory is not None and type(key) is int and a.ndim == 1:
         return Proxy(a.tracing, a.memory.read(a.locate()[key]), a.dtype, SCALAR)
     if find(key) is not None:
@@ -55,12 +63,14 @@ def getitem(a: Any, key: Any) -> Any:
     is_basic = all(k is None or k is ... or isinstance(k, (slice, int, np.integer)) for k in parts)
     is_basic = is_basic and not any(isinstance(k, bool) for k in parts)
     if not is_basic and a.step is not None:
-        is_kept = np.zeros(a.shape, bool)
-        is_kept[key] = True
-        a = where_kept(a, is_kept)
+        a = _indexed(a, key)
     if is_basic and not a.is_stale:
         is_scalar = not isinstance(blank(a)[key], np.ndarray)
-        value = _slice(a, parts)
+        source = _sliced(a, key)
+        value = _slice(a.tracing, parts, source.native)
+        if source.step is not None and not is_scalar and a.kind == ARRAY:
+            function = functools.partial(_slice, a.tracing, parts)
+            return moved(a.window(value, lambda ids: ids[key]), function, source, lambda ids: ids[key])
     else:
         memory = a.shared()
         ids = a.locate()[key]
@@ -70,21 +80,58 @@ def getitem(a: Any, key: Any) -> Any:
     return a.window(value, lambda ids: ids[key])
 
 
+def _indexed(a: Proxy, key: Any) -> Any:
+    """`a`, of which only `a[key]` will be used."""
+    is_kept = np.zeros(a.shape, bool)
+    is_kept[key] = True
+    return where_kept(a, is_kept)
+
+
+def _sliced(a: Proxy, key: Any) -> Any:
+    """`_indexed`, where that may be needed. A loop that takes many slices could not afford it for all."""
+    trace = a.tracing
+    if a.step is None or a.step.is_sliced_freely:
+        return a
+    known = trace.peek(a.native)
+    if known is not None and not np.isfinite(known).all():
+        return _indexed(a, key)
+    # A zero may be that of a root.
+    if (known is None or not known.all()) and trace.guarded_slices < _GUARDED_SLICES:
+        trace.guarded_slices += 1
+        return _indexed(a, key)
+    a.step.is_sliced_freely = True
+    return a
+
+
+def moved(value: Proxy, function: Callable[[Any], Any], a: Proxy, of_ids: Callable[[Any], Any]) -> Proxy:
+    """`value`, which remembers the steps to `a`. `function` and `of_ids` take each entry of `a` at most once."""
+    if a.step is not None:
+        shape = a.shape
+
+        def spread(places: Any) -> list[Any]:
+            found = np.full(shape, -1)
+            found.flat[of_ids(np.arange(found.size).reshape(shape))] = places
+            return [found]
+
+        value.step = Regrouping(function, [a.native], [a.step], value.shape, spread)
+    return value
+
+
 def _as_index(proxy: Proxy) -> Any:
     """Its value, unless it holds integers that are not known yet."""
     is_index = proxy.dtype.kind in "iu" and proxy.is_abstract
     return proxy if is_index else proxy.concrete()
 
 
-def _slice(a: Proxy, parts: tuple[Any, ...]) -> Any:
+def _slice(trace: Trace, parts: tuple[Any, ...], value: Any) -> Any:
     """Basic indexing by what every framework has: no negative steps."""
-    value, sizes, key = a.native, a.shape, []
+    sizes, key = tuple(value.shape), []
     axis, named = 0, sum(k is not None and k is not ... for k in parts)
     for k in parts:
         if isinstance(k, slice):
             start, stop, step = k.indices(sizes[axis])
             if step < 0:
-                value = a.tracing.xp.flip(value, axis=axis)
+                value = trace.xp.flip(value, axis=axis)
                 start, stop, step = sizes[axis] - 1 - start, sizes[axis] - 1 - stop, -step
             k = slice(start, max(start, stop), step)
         key.append(int(k) if isinstance(k, np.integer) else k)

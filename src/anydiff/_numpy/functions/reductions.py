@@ -15,6 +15,7 @@ from anydiff._numpy.functions.axes import along, axes_of
 from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.functions.ufuncs import root
 from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import array, call, elementwise, fixed, inexact, known
@@ -25,9 +26,20 @@ def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neut
     if not a.ndim and axis in (0, -1):
         axis = None
     axes = axes_of(a, axis)
-    return (
-        call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims)) if axes else a.copy()[()]
-    )
+    if not axes:
+        return a.copy()[()]
+    value = call(name, a, axis=None if axis is None else axes, keepdims=bool(keepdims))
+    if name == "sum" and type(a) is Proxy and a.step and a.tracing.has_gaps and value.ndim:
+        # A row with a missing entry may yet be left out.
+        shape, kept = a.shape, [1 if i in axes else n for i, n in enumerate(a.shape)]
+        value.step = Regrouping(
+            functools.partial(a.tracing.xp.sum, axis=axes, keepdims=bool(keepdims)),
+            [a.native],
+            [a.step],
+            value.shape,
+            lambda places: [np.broadcast_to(places.reshape(kept), shape)],
+        )
+    return value
 
 
 def _summand(a: Any, dtype: Any) -> Any:
@@ -178,11 +190,19 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 
 def _filled(function: Any, neutral: float) -> Callable[..., Any]:
-    return lambda a, *args, **kwargs: function(np.where(np.isnan(a), neutral, a), *args, **kwargs)
+    def filled(a: Any, *args: Any, **kwargs: Any) -> Any:
+        a = array(a)
+        return function(np.where(np.isnan(a), neutral, a), *args, **kwargs)
+
+    return filled
 
 
 def _skipping(function: Any) -> Callable[..., Any]:
-    return lambda a, *args, where=True, **kwargs: function(a, *args, where=~np.isnan(a) & where, **kwargs)
+    def skipping(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+        a = array(a)
+        return function(a, *args, where=~np.isnan(a) & where, **kwargs)
+
+    return skipping
 
 
 def _nan_spread(function: Any) -> Callable[..., Any]:
@@ -197,7 +217,7 @@ def _nan_spread(function: Any) -> Callable[..., Any]:
 
 def _nan_position(function: Any, neutral: float) -> Callable[..., Any]:
     def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-        is_nan = np.isnan(a)
+        is_nan = np.isnan(a := array(a))
         if type(is_nan) is not Proxy and np.any(np.all(is_nan, axis)):
             raise ValueError("All-NaN slice encountered")
         return function(np.where(is_nan, neutral, a), axis, keepdims=keepdims)

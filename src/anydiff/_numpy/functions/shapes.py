@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anydiff._numpy.functions.creation import asarray, check_cast, order_of
-from anydiff._numpy.functions.indexing import move
+from anydiff._numpy.functions.indexing import move, moved
 from anydiff._numpy.functions.shared import derived
 from anydiff._numpy.proxy import ARRAY, Proxy
+from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, blank, concrete, fixed, lift, result, trace_of
+from anydiff._numpy.values import array, blank, concrete, fixed, lift, result, trace_of, where_kept
+
+_FEW = 8
+"""A stack of so few arrays remembers their steps."""
 
 
 @rule("reshape")
@@ -33,12 +38,20 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
     shape = blank(a).reshape(shape).shape
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
-    value = a.tracing.xp.reshape(a.native, shape)
+    function, of_ids = (
+        functools.partial(_reshaped, a.tracing.xp, shape),
+        operator.methodcaller("reshape", shape),
+    )
+    value = function(a.native)
     if not copy and (a.memory is None or a.locate == a.memory.ids or _reshapes_in_place(a.locate(), shape)):
-        return a.window(value, lambda ids: ids.reshape(shape))
+        return moved(a.window(value, of_ids), function, a, of_ids)
     if copy is False:
         raise ValueError("a copy cannot be avoided")
-    return Proxy(a.tracing, value, a.dtype, ARRAY)
+    return moved(Proxy(a.tracing, value, a.dtype, ARRAY), function, a, of_ids)
+
+
+def _reshaped(xp: Any, shape: tuple[int, ...], value: Any) -> Any:
+    return xp.reshape(value, shape)
 
 
 def _reshapes_in_place(ids: Any, shape: tuple[int, ...]) -> bool:
@@ -61,10 +74,12 @@ def transpose(a: Any, axes: Any = None) -> Any:
     order = tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim)
     if type(a) is not Proxy:
         return a.transpose(order)
-    return a.window(
-        a.tracing.xp.permute_dims(a.native, order) if a.ndim > 1 else a.native,
-        lambda ids: ids.transpose(order),
-    )
+    xp, of_ids = a.tracing.xp, operator.methodcaller("transpose", order)
+
+    def function(value: Any) -> Any:
+        return xp.permute_dims(value, order) if len(order) > 1 else value
+
+    return moved(a.window(function(a.native), of_ids), function, a, of_ids)
 
 
 @rule("swapaxes")
@@ -118,12 +133,25 @@ def concatenate(
         raise ValueError("the arrays do not fit together")
     if (trace := trace_of(arrays)) is None:
         return np.concatenate(arrays, axis, dtype=dtype, casting=casting)
-    return result(trace, trace.xp.concat([lift(trace, a, dtype) for a in arrays], axis=axis))
+    parts = [lift(trace, a, dtype) for a in arrays]
+    value = result(trace, trace.xp.concat(parts, axis=axis))
+    if any(earlier := [a.step if type(a) is Proxy and a.dtype == dtype else None for a in arrays]):
+        cuts = np.cumsum([a.shape[axis] for a in arrays[:-1]], dtype=int)
+        value.step = Regrouping(
+            lambda *parts: trace.xp.concat(parts, axis=axis),
+            parts,
+            earlier,
+            value.shape,
+            lambda places: np.split(places, cuts, axis),
+        )
+    return value
 
 
 @rule("stack")
 def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     arrays = [array(a) for a in arrays]
+    if len(arrays) <= _FEW and any(type(a) is Proxy and a.ndim and a.step for a in arrays):
+        return concatenate([expand_dims(a, axis) for a in arrays], axis, dtype=dtype, casting=casting)
     stacked = asarray(arrays, _joined_dtype(arrays, dtype, casting))
     return np.moveaxis(stacked, 0, axis) if operator.index(axis) else stacked
 
@@ -161,10 +189,18 @@ def block(arrays: Any) -> Any:
     return move(arrange, *leaves)
 
 
+def _selected(a: Any, select: Callable[[Any], Any]) -> Any:
+    """`a`, of which only what `select` takes will be used."""
+    if type(a) is not Proxy or a.step is None:
+        return a
+    ids = np.arange(1, a.size + 1).reshape(a.shape)
+    return where_kept(a, np.isin(ids, select(ids)))
+
+
 def _moving(name: str) -> Callable[..., Any]:
     """The rule of a function that copies, or views, entries of its first argument."""
 
-    def moved(a: Any, *args: Any, **kwargs: Any) -> Any:
+    def moving(a: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = fixed((args, kwargs), name)
         function = operator.attrgetter(name)(np)
 
@@ -172,12 +208,12 @@ def _moving(name: str) -> Callable[..., Any]:
             return function(ids, *args, **kwargs)
 
         a = asarray(a)
-        value = move(select, a)
+        value = move(select, _selected(a, select))
         if type(a) is Proxy and type(value) is Proxy and name in _VIEWS and (name != "diag" or a.ndim == 2):
             return a.window(value.native, select)
         return value
 
-    return moved
+    return moving
 
 
 _VIEWS = ("diag", "diagonal", "lib.stride_tricks.sliding_window_view")
