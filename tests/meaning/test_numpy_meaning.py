@@ -96,7 +96,15 @@ def reorders_a_buffer(x):
     return y[[1, 0]] @ [1, 10] + np.sort(-y)[0] + y[[0, 0]].sum()
 
 
+def scales_its_conjugate(x):
+    y = x**2
+    same = y.conj()
+    same *= 3
+    return y.sum()
+
+
 GRADIENTS = {
+    "conj": (scales_its_conjugate, X, (), 6 * X),
     "a reordered buffer": (reorders_a_buffer, X, (), [24, 0]),
     "base": (copies_views, X, (), [2, 4]),
     "a property": (through_a_property, X, (), [2, 1]),

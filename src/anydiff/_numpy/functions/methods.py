@@ -233,6 +233,11 @@ def _layout(self: Proxy) -> Any:
     return self.locate()
 
 
+def _conjugate(self: Proxy, *args: Any) -> Any:
+    """Unlike the function, the method gives a real array itself, and no copy."""
+    return self if self.dtype.kind != "c" and not args else _method("conjugate")(self, *args)
+
+
 def _base(self: Proxy) -> Any:
     """The array that it is a view of, if any."""
     if (real := getattr(self, "real_array", None)) is not None:
@@ -302,6 +307,8 @@ _OTHERS: dict[str, Any] = {
     "astype": astype,
     "clip": lambda self, min=None, max=None, out=None, **options: np.clip(self, min, max, out, **options),
     "compress": lambda self, condition, *args, **kwargs: np.compress(condition, self, *args, **kwargs),
+    "conj": _conjugate,
+    "conjugate": _conjugate,
     "copy": copied,
     "fill": lambda self, value, /: setitem(self, ..., value),
     "flatten": lambda self, order="C": np.ravel(self, order).copy(),
