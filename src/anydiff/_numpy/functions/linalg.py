@@ -33,6 +33,8 @@ def adjoint(a: Any) -> Any:
 def from_triangle(a: Any, lower: bool) -> Any:
     """The Hermitian matrix that LAPACK sees when it reads one triangle of `a`."""
     a = inexact(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:  # It would be broadcast to a square.
+        raise np.linalg.LinAlgError("the matrix is not square")
     strict = np.tril(a, -1) if lower else np.triu(a, 1)
     return strict + adjoint(strict) + np.where(np.eye(a.shape[-1], dtype=bool), a.real, 0)
 
