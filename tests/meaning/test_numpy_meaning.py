@@ -246,6 +246,24 @@ def test_pythons_numbers_keep_their_own_arithmetic(backend):
 
 
 @over(EXACT)
+def test_a_history_of_any_objects_gets_one_whole_record_a_run(backend):
+    class Record:
+        def __init__(self, loss):
+            self.loss = loss
+
+    history = []
+    ad.prepare(ad.gradient, lambda x: (history.append(Record(x @ x)), x.sum())[1], backend, X)
+    assert [record.loss for record in history] == [17]
+
+
+@over(EXACT)
+@pytest.mark.parametrize("function", [np.linalg.eigvalsh, np.linalg.cholesky])
+def test_a_matrix_that_is_not_square_is_numpys_error(function, backend, prepared):
+    with pytest.raises(np.linalg.LinAlgError, match="square"):
+        call(prepared, ad.gradient, lambda x: function(x[None]).sum(), backend, X)
+
+
+@over(EXACT)
 def test_a_loop_over_a_scalar_is_an_error(backend, prepared):
     with pytest.raises(TypeError, match="iter"):
         call(prepared, ad.gradient, lambda x: sum(x[0]) + x[1], backend, X)

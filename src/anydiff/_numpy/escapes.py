@@ -55,19 +55,25 @@ def _contents(container: Any) -> Any:
 
 def restore(trace: Trace) -> None:
     """Replace each stored proxy by its NumPy value. While compiling it has none, and the write is undone."""
-    for container, before in trace.touched.values():
+    # The ids of the objects that have lost an attribute. Lists come last, so that none keeps such a new record.
+    incomplete = set()
+    for container, before in sorted(trace.touched.values(), key=lambda pair: isinstance(pair[1], list)):
         now = _contents(container)
         if isinstance(now, list):
             if not INERT.issuperset(map(type, now)):
                 old = set(map(id, before))
                 items = [item if id(item) in old else _plain(item, trace) for item in now]
-                undone = any(item is _ABSENT for item in items)
+                undone = any(
+                    item is _ABSENT or id(item) in incomplete for item in items if id(item) not in old
+                )
                 container.clear()
                 container.extend(before if undone else items)
             continue
         for key, item in now.items():
             if item is not before.get(key, _ABSENT) and (value := _plain(item, trace)) is not item:
                 _set(container, key, before.get(key, _ABSENT) if value is _ABSENT else value)
+                if value is _ABSENT:
+                    incomplete.add(id(container))
 
 
 def _set(container: Any, key: Any, value: Any) -> None:
