@@ -281,7 +281,7 @@ def _compiled(function: Any) -> Any:
         if function.__name__ in _STORES:
             touch(this)
         if function.__name__ in ("get", "setdefault") and running.trace and running.trace.formatted:
-            return lambda key, *default: (text.note_key(key), function(key, *default))[1]
+            return functools.partial(_look_up, function)
         return function
     if getattr(function, "__objclass__", None) is np.ndarray:  # As in `np.ndarray.var(x)`.
         return lambda a, /, *args, **kwargs: _array_method(function, a)(*args, **kwargs)
@@ -302,6 +302,11 @@ def _compiled(function: Any) -> Any:
     if is_plain and top in sys.stdlib_module_names and top not in ("math", "cmath", "struct", "ctypes"):
         return _storing(function) if getattr(function, "__name__", "") in _STORES else function
     return _opaque(function)
+
+
+def _look_up(function: Function, key: Any, *default: Any, **options: Any) -> Any:
+    text.note_key(key)
+    return function(key, *default, **options)
 
 
 def _array_method(function: Any, a: Any) -> Any:
