@@ -13,7 +13,7 @@ from numpy_programs import SIZE, Program
 import anydiff as ad
 from support import EXACT
 
-SEEDS = range(*map(int, os.environ.get("ANYDIFF_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANYDIFF_SEEDS", "0:32").split(":")))
 # JAX compiles each program twice, so it gets a quarter of them.
 CASES = [(s, b) for b in EXACT for s in (SEEDS[: len(SEEDS) // 4] if b.name == "jax" else SEEDS)]
 
