@@ -184,6 +184,22 @@ def test_a_cache_with_text_for_keys_is_told(key, backend):
 
 
 @over(EXACT)
+def test_a_write_that_depends_on_the_order_of_a_result_is_right_or_told(backend, prepared):
+    def f(x, transposes):
+        doubled = 2 * (x.T if transposes else x)
+        doubled.ravel()[0] = 0  # It is lost if `doubled` is in Fortran order.
+        return doubled.sum()
+
+    x = np.ones((2, 2))
+    close(call(prepared, ad.gradient, f, backend, x, False), [[0, 2], [2, 2]])
+    with warnings.catch_warnings(action="error", category=ad.AccuracyWarning):
+        try:
+            close(call(prepared, ad.gradient, f, backend, x, True), 2 * x)
+        except (ad.UntraceableError, ad.AccuracyWarning) as error:
+            assert "doubled.ravel()" in str(error) and "C order" in str(error)
+
+
+@over(EXACT)
 def test_a_series_that_skips_its_missing_entries_is_refused(backend):
     seen = pd.Series([1.0, np.nan])
     with pytest.raises(ad.UntraceableError, match="labels"):

@@ -26,6 +26,7 @@ from anydiff.errors import AccuracyWarning, UntraceableError
 _MOST_LINES = 3
 _REMEDIES: dict[Doubt, str] = {
     "labels": "Turn labelled data into arrays, in one order, before calling `<f>`, as with `.to_numpy()`.",
+    "layout": "A reshape of a result that is not in C order is a copy in NumPy: call `.copy()` before or after it.",
     "repeated eigenvalue": "Write it without an eigendecomposition, move x off the repeat, or use FiniteDiff().",
     "tie": "Write that step smoothly, as with `np.logaddexp`, move x off the tie, or use FiniteDiff().",
     "branch": "Give a solver's loop to `implicit`, turn off any cache, or use FiniteDiff().",

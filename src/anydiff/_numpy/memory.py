@@ -34,7 +34,7 @@ class Undefined(NamedTuple):
 class Memory:
     """What an array shares with its views. A piece is the framework's array, or a constant NumPy one."""
 
-    __slots__ = ("_ids", "_starts", "dtype", "pieces", "step", "tracing", "version")
+    __slots__ = ("_ids", "_starts", "dtype", "guessed_order", "pieces", "step", "tracing", "version")
 
     def __init__(self, trace: Trace, first: Array, dtype: np.dtype[Any]) -> None:
         self.tracing, self.dtype, self.pieces, self.version = trace, dtype, [first], 0
@@ -42,6 +42,12 @@ class Memory:
         self._ids: Any = None
         self.step: Step | None = None
         """What gave the first piece."""
+        self.guessed_order = False
+        """Whether it has a view that is one only in C order. NumPy's results follow their operands' order."""
+
+    def _note_write(self) -> None:
+        if self.guessed_order and self.tracing.observed is not None:
+            self.tracing.observed.doubt("layout")
 
     def ids(self) -> Any:
         if self._ids is None:
@@ -59,6 +65,7 @@ class Memory:
         """Write to all of the array."""
         self.replace(value)
         self.version += 1
+        self._note_write()
 
     def add(self, piece: Array) -> Any:
         """The ids of a new piece."""
@@ -73,6 +80,7 @@ class Memory:
         """`ids[key] = piece`, for a view `ids` of this memory's."""
         ids[key] = self.add(piece)
         self.version += 1
+        self._note_write()
         if self.step is not None and len(self.pieces) <= _GUARDED_WRITES:
             is_kept = self.tracing.constant(self._ids < self._ids.size, np.dtype(bool))
             self.pieces[0] = retake(self.tracing, self.step, is_kept)[0]

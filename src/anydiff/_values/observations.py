@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from anydiff._protocol.arrays import Arrays
 from anydiff._values.frames import Line, running_line
 
-Doubt: TypeAlias = Literal["labels", "repeated eigenvalue", "tie", "branch"]
+Doubt: TypeAlias = Literal["labels", "layout", "repeated eigenvalue", "tie", "branch"]
 """A way in which a dependence on `x` can hide from the arithmetic. The likeliest culprits come first."""
 
 

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from anydiff._numpy.functions.creation import asarray, check_cast, order_of
 from anydiff._numpy.functions.indexing import move, moved
 from anydiff._numpy.functions.shared import derived
+from anydiff._numpy.memory import Memory
 from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import add, rule
@@ -44,10 +45,17 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, newshape: Any = N
     )
     value = function(a.native)
     if not copy and (a.memory is None or a.locate == a.memory.ids or _reshapes_in_place(a.locate(), shape)):
+        memory = a.shared()
+        if type(memory) is Memory and a.locate == memory.ids and _long_axes(a.shape) != _long_axes(shape):
+            memory.guessed_order |= len(_long_axes(a.shape)) > 1
         return moved(a.window(value, of_ids), function, a, of_ids)
     if copy is False:
         raise ValueError("a copy cannot be avoided")
     return moved(Proxy(a.tracing, value, a.dtype, ARRAY), function, a, of_ids)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [n for n in shape if n > 1]
 
 
 def _reshaped(xp: Any, shape: tuple[int, ...], value: Any) -> Any:
