@@ -26,6 +26,7 @@ from anydiff.errors import AccuracyWarning, UntraceableError
 _MOST_LINES = 3
 _REMEDIES: dict[Doubt, str] = {
     "labels": "Turn labelled data into arrays, in one order, before calling `<f>`, as with `.to_numpy()`.",
+    "layout": "A reshape of a result that is not in C order is a copy in NumPy: call `.copy()` before or after it.",
     "repeated eigenvalue": "Write it without an eigendecomposition, move x off the repeat, or use FiniteDiff().",
     "tie": "Write that step smoothly, as with `np.logaddexp`, move x off the tie, or use FiniteDiff().",
     "branch": "Give a solver's loop to `implicit`, turn off any cache, or use FiniteDiff().",
@@ -70,9 +71,14 @@ class Call:
         value = real_vector(seen.value or ()) if known else None
         if not seen.expects_nan and (warning := self.not_finite(result, seen.suspects(), value)):
             return warning
-        if not seen.doubts or seen.on_purpose or not (found := self.disagreement(result, value)):
+        if not seen.doubts or seen.on_purpose:
             return None
-        return self._report(found, seen)
+        # Plain runs are in double precision, and cancellation can take a narrower value anywhere.
+        is_comparable = self._runs().eps <= np.finfo(float).eps or any(
+            kind == "labels" for kind, _ in seen.doubts
+        )
+        found = self.disagreement(result, value if is_comparable else None)
+        return self._report(found, seen) if found else None
 
     def not_finite(
         self, result: Any, lines: Collection[Line], value: Array | None = None

@@ -8,10 +8,13 @@ import dataclasses
 import types
 from typing import Any
 
+import numpy as np
+
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT
 
+CONTAINERS = (list, dict, collections.deque)
 _ABSENT = object()
 _MAX_DEPTH = 6
 
@@ -24,7 +27,16 @@ def touch(container: Any) -> Any:
     return container
 
 
+def touch_within(container: Any) -> None:
+    """`touch`, also for the list or dict in which an object such as a queue keeps its items."""
+    for part in (touch(container), *getattr(container, "__dict__", {}).values()):
+        if isinstance(part, CONTAINERS):
+            touch(part)
+
+
 def _contents(container: Any) -> Any:
+    if type(container) is np.ndarray:
+        return dict(np.ndenumerate(container)) if container.dtype.hasobject else {}
     if isinstance(container, (list, collections.deque)):
         return list(container)
     if isinstance(container, dict):
@@ -43,22 +55,31 @@ def _contents(container: Any) -> Any:
 
 def restore(trace: Trace) -> None:
     """Replace each stored proxy by its NumPy value. While compiling it has none, and the write is undone."""
-    for container, before in trace.touched.values():
+    # The ids of the objects that have lost an attribute. Lists come last, so that none keeps such a new record.
+    incomplete = set()
+    for container, before in sorted(trace.touched.values(), key=lambda pair: isinstance(pair[1], list)):
         now = _contents(container)
         if isinstance(now, list):
             if not INERT.issuperset(map(type, now)):
                 old = set(map(id, before))
                 items = [item if id(item) in old else _plain(item, trace) for item in now]
-                undone = any(item is _ABSENT for item in items)
+                undone = any(
+                    item is _ABSENT or id(item) in incomplete for item in items if id(item) not in old
+                )
                 container.clear()
                 container.extend(before if undone else items)
             continue
         for key, item in now.items():
             if item is not before.get(key, _ABSENT) and (value := _plain(item, trace)) is not item:
                 _set(container, key, before.get(key, _ABSENT) if value is _ABSENT else value)
+                if value is _ABSENT:
+                    incomplete.add(id(container))
 
 
 def _set(container: Any, key: Any, value: Any) -> None:
+    if type(container) is np.ndarray:
+        container[key] = value
+        return
     if not isinstance(container, (dict, type)) and key in getattr(container, "__dict__", ()):
         container = vars(container)
     if isinstance(container, dict):

@@ -34,7 +34,7 @@ class Undefined(NamedTuple):
 class Memory:
     """What an array shares with its views. A piece is the framework's array, or a constant NumPy one."""
 
-    __slots__ = ("_ids", "_starts", "dtype", "pieces", "step", "tracing", "version")
+    __slots__ = ("_ids", "_starts", "dtype", "guessed_order", "pieces", "step", "tracing", "version")
 
     def __init__(self, trace: Trace, first: Array, dtype: np.dtype[Any]) -> None:
         self.tracing, self.dtype, self.pieces, self.version = trace, dtype, [first], 0
@@ -42,6 +42,12 @@ class Memory:
         self._ids: Any = None
         self.step: Step | None = None
         """What gave the first piece."""
+        self.guessed_order = False
+        """Whether it has a view that is one only in C order. NumPy's results follow their operands' order."""
+
+    def _note_write(self) -> None:
+        if self.guessed_order and self.tracing.observed is not None:
+            self.tracing.observed.doubt("layout")
 
     def ids(self) -> Any:
         if self._ids is None:
@@ -59,6 +65,7 @@ class Memory:
         """Write to all of the array."""
         self.replace(value)
         self.version += 1
+        self._note_write()
 
     def add(self, piece: Array) -> Any:
         """The ids of a new piece."""
@@ -73,6 +80,7 @@ class Memory:
         """`ids[key] = piece`, for a view `ids` of this memory's."""
         ids[key] = self.add(piece)
         self.version += 1
+        self._note_write()
         if self.step is not None and len(self.pieces) <= _GUARDED_WRITES:
             is_kept = self.tracing.constant(self._ids < self._ids.size, np.dtype(bool))
             self.pieces[0] = retake(self.tracing, self.step, is_kept)[0]
@@ -177,7 +185,7 @@ class Shadow(Memory):
 
     def __init__(self, trace: Trace, owner: Any) -> None:
         self.owner, self._flat_real = owner, owner.ravel(order="K")
-        if not np.may_share_memory(self._flat_real, owner):
+        if owner.size and not np.may_share_memory(self._flat_real, owner):
             refuse("an array over another library's memory", "cannot hold traced values")
         self._before = self._flat_real.copy()
         self.proxies: dict[int, Any] = {}
@@ -198,7 +206,8 @@ class Shadow(Memory):
         self._written[1][key] = np.nan
 
     def read(self, ids: Any) -> Array:
-        if ids.size == self._before.size and ids.flags.c_contiguous:
+        # An index array gives a copy of the ids, which may have them in any order.
+        if ids.size == self._before.size and ids.flags.c_contiguous and np.may_share_memory(ids, self.ids()):
             whole = super().read(self.ids())
             return whole if tuple(whole.shape) == ids.shape else self.tracing.xp.reshape(whole, ids.shape)
         return super().read(ids)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import ties
 from anydiff._numpy.functions.shared import derived, finite
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
 from anydiff._numpy.table import add, rule
@@ -53,7 +54,9 @@ def laid_out(value: Any, order: str, like: Any = None) -> Any:
 
 
 def copied(a: Proxy, order: Any = "C") -> Any:
-    return laid_out(Proxy(a.tracing, a.native, a.dtype, a.kind), order_of(order, "C"), a)
+    value = Proxy(a.tracing, a.native, a.dtype, a.kind)
+    value.step = a.step
+    return laid_out(value, order_of(order, "C"), a)
 
 
 def check_cast(arrays: Any, dtype: Any, casting: Any) -> None:
@@ -71,8 +74,13 @@ def astype(
         return np.asarray(a.shown()).astype(dtype)
     if dtype.kind != "O" and casting != "unsafe":
         check_cast([a], dtype, casting)
+    if dtype.kind == "b":
+        ties.watch(a.tracing, "bool", [a])
     value = lift(a.tracing, a, a.dtype if dtype.kind == "O" else dtype)
-    return laid_out(result(a.tracing, value, min(a.kind, SCALAR)), order, a)
+    value = result(a.tracing, value, min(a.kind, SCALAR))
+    if dtype == a.dtype and type(value) is Proxy:
+        value.step = a.step
+    return laid_out(value, order, a)
 
 
 @rule("array")
