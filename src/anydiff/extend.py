@@ -5,9 +5,10 @@ from anydiff._namespace.complete import PRIMITIVES, complete_namespace
 from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
 from anydiff._protocol.backend import Backend, Coordinates, Linearization, Mode
 from anydiff._protocol.execution import Invoke, Runner
-from anydiff._protocol.framework import Framework
+from anydiff._protocol.framework import Framework, Turn
 from anydiff._protocol.internals import Internals
 from anydiff._protocol.rule import Rule
+from anydiff._protocol.workload import Cost, Workload
 from anydiff._running.cuts import Escapes
 from anydiff._values.frames import warn
 from anydiff._wrappers.rule import received
@@ -18,6 +19,7 @@ __all__ = [
     "Arrays",
     "Backend",
     "Coordinates",
+    "Cost",
     "Escapes",
     "Flat",
     "Framework",
@@ -28,6 +30,8 @@ __all__ = [
     "Rule",
     "Runner",
     "Spec",
+    "Turn",
+    "Workload",
     "complete_namespace",
     "errors",
     "received",

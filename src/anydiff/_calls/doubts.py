@@ -12,9 +12,9 @@ import numpy as np
 from anydiff._calls.operator import Operator
 from anydiff._protocol.arrays import Array, Arrays
 from anydiff._running import generators, plain_check
-from anydiff._running.plain_check import Claim, Disagreement, PlainRuns, real_vector
+from anydiff._running.plain_check import Claim, Disagreement, PlainRuns
 from anydiff._values import tree
-from anydiff._values.arrays import dense, is_abstract, owner, spec_of
+from anydiff._values.arrays import dense, is_abstract, owner, real_vector, spec_of
 from anydiff._values.describe import name_of
 from anydiff._values.frames import Line
 from anydiff._values.layout import Layout

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.framework import NUMPY, Framework
+from anydiff._protocol.workload import Cost, Workload
 from anydiff.errors import BackendConfigError
 
 Mode: TypeAlias = Literal["forward", "reverse"]
@@ -146,6 +147,14 @@ class Backend:
     def jit(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """Compile `f`, which takes arrays and floats and returns a tuple of arrays that share no memory."""
         raise NotImplementedError
+
+    def cost(self, workload: Workload) -> Cost | str | None:
+        """What it would take to compile and run such a program, or why it cannot. It imports no framework.
+
+        A backend that has this method gets prepared NumPy code as a recorded program, with `Framework.scan`
+        for its loops. `Auto` chooses by the answers.
+        """
+        return None
 
     def second_order(self) -> tuple[Backend, Backend]:
         """`(outer, inner)`: the backends for the derivative of a derivative."""

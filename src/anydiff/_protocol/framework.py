@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from anydiff._protocol.arrays import Array, ArrayLibrary, Arrays, Flat
 from anydiff._protocol.execution import Execution
@@ -13,6 +13,8 @@ from anydiff.errors import UntraceableError
 if TYPE_CHECKING:
     from anydiff._protocol.backend import Backend
     from anydiff._protocol.rule import Rule
+
+Turn: TypeAlias = Callable[[Arrays, Arrays, Arrays], tuple[Arrays, Arrays]]
 
 
 class Framework(ArrayLibrary, Tracing, Execution):
@@ -33,6 +35,20 @@ class Framework(ArrayLibrary, Tracing, Execution):
             f"{self.name} cannot host the wrapped function `<f>`.",
             "Implement `Framework.primitive` in its extension, or use another backend outside the wrapper.",
         )
+
+    def scan(
+        self, turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
+    ) -> tuple[Arrays, Arrays]:
+        """A loop of `carried, outputs = turn(carried, the next row of each of scanned, fixed)`.
+
+        It returns the last `carried`, which keep their shapes and dtypes, and each of the outputs stacked.
+        `turn` reads nothing but its arguments, and may hold loops. Python numbers may be among `fixed`.
+        """
+        rows = []
+        for t in range(turns):
+            carried, outputs = turn(carried, [a[t] for a in scanned], fixed)
+            rows.append(outputs)
+        return carried, [self.namespace(column[0]).stack(column) for column in zip(*rows, strict=True)]
 
     def fetch(self, a: Array) -> Array:
         """A NumPy copy of `a`, or `a` itself if it is live."""

@@ -20,7 +20,7 @@ from anydiff._running.evaluated import Evaluated
 from anydiff._running.flat import FlatFunction
 from anydiff._values import tree
 from anydiff._values.arguments import read_arguments
-from anydiff._values.arrays import eps_of, to_numpy
+from anydiff._values.arrays import eps_of, real_vector
 from anydiff._values.layout import Layout
 from anydiff._values.leaves import is_scalar_list, is_series
 from anydiff._values.observations import observing
@@ -39,13 +39,6 @@ class Claim(NamedTuple):
     scale: Array
     """What `derivative` would be if its terms did not cancel."""
     weights: Array | None = None
-
-
-def real_vector(arrays: Arrays) -> Array:
-    """Concrete arrays end to end, each complex one as its real and then its imaginary parts."""
-    values = [np.ravel(np.asarray(to_numpy(a))) for a in arrays]
-    parts = [part for a in values for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
-    return np.concatenate([np.zeros(0), *parts])
 
 
 class PlainRuns:
