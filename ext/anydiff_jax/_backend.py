@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from anydiff.extend import Arrays, Backend, Flat, Framework, Linearization, Mode, errors
+from anydiff.extend import Arrays, Backend, Cost, Flat, Framework, Linearization, Mode, Workload, errors
 from anydiff_jax import _fork
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 _OLDEST = "0.10.2"
+_LONGEST = 5000
 
 
 def _release(version: str) -> list[int]:
@@ -86,4 +87,13 @@ class Jax(Backend):
         return "try" if self.compile is None else "always" if self.compile else "never"
 
     def jit(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        return _jax().jit(f)
+        return _jax().jit(f, insists=self.compile is True)
+
+    def cost(self, workload: Workload) -> Cost | str:
+        if workload.length > _LONGEST:
+            return (
+                f"XLA would take minutes over its {workload.length:,} operations, which form no regular loop"
+            )
+        # An operation in a loop costs about 0.1 µs, and a call back to Python 300 µs.
+        call = 2e-5 + 1.5e-7 * workload.operations + 1e-9 * workload.scalars + 3e-4 * workload.callbacks
+        return Cost(0.8 + 6e-3 * workload.length, call)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core
 
-from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec
-from anydiff_jax import _callback, _constants, _fork, _host, _transforms
+from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Runner, Spec, Turn
+from anydiff_jax import _callback, _constants, _fork, _host, _scan, _transforms
 from anydiff_jax._backend import Jax
 from anydiff_jax._internals import NO_MODE, NO_TRACE, ArrayImpl, at_top
 from anydiff_jax._runner import make_runner
@@ -133,6 +133,11 @@ class JaxFramework(Framework):
         from anydiff_jax._primitive import bind
 
         return bind(rule, xs)
+
+    def scan(
+        self, turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
+    ) -> tuple[Arrays, Arrays]:
+        return _scan.scan(turn, carried, scanned, fixed, turns)
 
     def map(self, f: Flat, batch: Arrays) -> Arrays:
         return list(jax.vmap(lambda batch: list(f(batch)))(list(batch)))

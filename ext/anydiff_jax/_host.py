@@ -6,7 +6,9 @@ import functools
 import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -107,9 +109,29 @@ def _compile(jitted: Any, arrays: Any) -> _Executable:
         traced = jax.jit(lambda *xs: jnp.concatenate([y.ravel() for y in jitted(*xs)])).trace(*arrays)
     try:
         with jax.default_device(own_device()):
-            return _Executable(traced.lower().compile(), cuts)
+            return _Executable(_interruptibly(traced.lower().compile), cuts)
     except (ValueError, jax.errors.JaxRuntimeError):  # The function names devices of its own.
         return _Executable(jitted, None)
+
+
+def _interruptibly(compile: Callable[[], Any]) -> Any:
+    """XLA does not look out for Ctrl-C, so the main thread leaves the work to another, and waits."""
+    if threading.current_thread() is not threading.main_thread():
+        return compile()
+    future: Future[Any] = Future()
+    x64 = jax.enable_x64.value
+
+    def work() -> None:
+        try:
+            with jax.enable_x64(x64), jax.default_device(own_device()):
+                future.set_result(compile())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join()
+    return future.result()
 
 
 def _cut(end: int, shape: tuple[int, ...]) -> Callable[[Array], Array]:

@@ -18,15 +18,18 @@ from jax.core import eval_jaxpr
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Literal
 
-from anydiff.extend import Array, Arrays
+from anydiff.extend import Array, Arrays, errors
 from anydiff_jax._equations import constant, corner, name, weight
 from anydiff_jax._host import config
 from anydiff_jax._internals import can_rebind, dce_jaxpr, rebind
 from anydiff_jax._loops import LONGEST_LAG, SHORT_PROGRAM, Loop, Program, Source
 
+_LONGEST = 20_000
+"""XLA takes minutes over more equations."""
 
-def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f`, from arrays to a tuple of arrays, for `jax.jit` to trace."""
+
+def rolled(f: Callable[..., Any], insists: bool = True) -> Callable[..., Any]:
+    """`f`, from arrays to a tuple of arrays, for `jax.jit` to trace. Unless it `insists`, a long one is refused."""
 
     def run(*arrays: Array) -> Any:
         if config.jax_disable_jit or not can_rebind:
@@ -36,7 +39,14 @@ def rolled(f: Callable[..., Any]) -> Callable[..., Any]:
         if sum(map(weight, jaxpr.eqns)) >= SHORT_PROGRAM and _has_current_precision(jaxpr):
             jaxpr = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0]
             program = Program(jaxpr.eqns)
-            if loops := program.loops(len(jaxpr.outvars)):
+            loops = program.loops(len(jaxpr.outvars))
+            length = len(jaxpr.eqns) - sum(loop.period * (loop.turns - 1) for loop in loops)
+            if length > _LONGEST and not insists:
+                raise errors.TooLargeError(
+                    f"XLA would take minutes over its {length:,} operations, which form no regular loop.",
+                    "Write the loop with `jax.lax.scan`.",
+                )
+            if loops:
                 return _with_scans(jaxpr, program, loops)(*closed.consts, *arrays)
         return tuple(eval_jaxpr(closed.jaxpr, closed.consts, *arrays))
 

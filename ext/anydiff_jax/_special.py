@@ -12,6 +12,12 @@ def scatter_add(size: int, positions: Array, values: Array) -> Array:
     return jnp.zeros((size, *values.shape[1:]), values.dtype).at[positions].add(values)
 
 
+def update(a: Array, box: tuple[slice, ...], value: Array) -> Array:
+    if any(part.step != 1 for part in box):
+        return a.at[box].set(value)
+    return jax.lax.dynamic_update_slice(a, value, [part.start for part in box])
+
+
 @jax.custom_jvp
 def _digamma(x: Array) -> Array:
     return jax.scipy.special.digamma(x)
@@ -35,6 +41,7 @@ _gammaln.defjvps(lambda dx, y, x: _digamma(x) * dx)
 
 special = SimpleNamespace(
     scatter_add=scatter_add,
+    update=update,
     # Under `jit` all calls share one jaxpr, so that the turns of a loop stay alike.
     digamma=jax.jit(_digamma),
     gammaln=jax.jit(_gammaln),

@@ -13,8 +13,8 @@ from anydiff.extend import Array, Arrays, Flat, Linearization
 from anydiff_jax._rolling import rolled
 
 
-def jit(f: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(rolled(f), keep_unused=True)  # An `x` that is dropped would not set the device.
+def jit(f: Callable[..., Any], insists: bool = True) -> Callable[..., Any]:
+    return jax.jit(rolled(f, insists), keep_unused=True)  # An `x` that is dropped would not set the device.
 
 
 def conjugate(a: Array | None) -> Array | None:

@@ -78,10 +78,15 @@ def explain(
     report = operation.report
     modes = [usage.sweeps[depth][0] for depth in range(operation.operator.order) if depth in usage.sweeps]
     mode = "-over-".join(modes) or report.backend.first_order().modes()[0]
-    if report.backend.compiles() != "never":
-        prepared = operation.like(backend=report.backend, prepared=True, quiet=True)
+    is_chosen = report.backend != operation.backend and report.route == "numpy"
+    if is_chosen or report.backend.compiles() != "never":
+        prepared = operation.like(
+            backend=operation.backend if is_chosen else report.backend, prepared=True, quiet=True
+        )
         Prepared(prepared, kwargs)(x, *args)
         report = report._replace(compiled=prepared.report.compiled, obstacle=prepared.report.obstacle)
+        if prepared.report.backend != report.backend:
+            usage.notes.append(f"When prepared, it is run by {prepared.report.backend}.")
     if report.obstacle:
         usage.notes.append(f"It is not compiled because {report.obstacle}.")
     title, passes = f"{operation.operator.name} of {name_of(f)}", usage.sweeps.get(0, ("", 0))[1]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from operator import is_not
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anydiff._calls import results
 from anydiff._calls.operator import Operator
@@ -20,6 +20,7 @@ from anydiff._protocol.retries import retrying
 from anydiff._running import blame
 from anydiff._running.evaluated import Evaluated
 from anydiff._running.flat import FlatFunction
+from anydiff._running.replayed import Replayed
 from anydiff._running.route import NeedsPrecisionOfX, Traced, routed
 from anydiff._running.settled import Unsettled, settled
 from anydiff._values.arguments import Arguments
@@ -28,6 +29,9 @@ from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.placement import host_of, place, placement_of
 from anydiff._wrappers import shapes
 from anydiff._wrappers.differentiate_with import Guest
+
+if TYPE_CHECKING:
+    from anydiff._numpy.recording import Recording
 
 
 class Plan:
@@ -44,6 +48,7 @@ class Plan:
         arguments: Arguments,
         arrays: Arrays,
         holds_numpy: bool,
+        recording: Recording | None = None,
     ) -> None:
         self.operator, self.backend, self.has_aux, self.holds_numpy = operator, backend, has_aux, holds_numpy
         self.placement = placement = placement_of(arrays[: arguments.x.active])
@@ -51,7 +56,11 @@ class Plan:
         inner = bound.first_order()
         self.bound, outer = (bound, bound.second_order()[0]) if operator.order == 2 else (inner, inner)
         self.target, self._runs_on = framework_for(outer), framework_for(inner)
-        self.function = routed(f, inner, placement, holds_numpy)
+        self.function = (
+            Replayed(f, inner, placement, recording)
+            if recording
+            else routed(f, inner, placement, holds_numpy)
+        )
         self.leaves = placement.framework is not self.target
         """Whether the results go to another framework than the one that computes them."""
         self.x64 = placement.x64

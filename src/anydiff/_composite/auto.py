@@ -1,47 +1,52 @@
 """`Auto`: the backend that picks one."""
 
 import dataclasses
+import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from anydiff._calls import progress
 from anydiff._calls.doubts import is_finite
-from anydiff._calls.operation import Composite, Inputs, Operation
+from anydiff._calls.operation import Composite, Inputs, Operation, uncompiled
 from anydiff._calls.operator import OPERATORS, Operator
+from anydiff._calls.paths import takes_programs
+from anydiff._calls.signatures import MISS, Shortcut
+from anydiff._composite import ranking
 from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
-from anydiff._protocol.framework import NUMPY
+from anydiff._protocol.execution import NO_SCOPE
 from anydiff._protocol.names import public
 from anydiff._protocol.registry import (
-    available_backends,
+    BackendSpec,
     backend,
     framework_for,
-    loaded_frameworks,
     why_unavailable,
 )
 from anydiff._protocol.retries import outcome
 from anydiff._running import blame
-from anydiff._values import frames, tree
-from anydiff._values.arrays import framework_of, is_abstract, leading, owner, to_numpy, value_of
+from anydiff._values import frames
+from anydiff._values.arrays import is_abstract, to_numpy, value_of
 from anydiff._values.describe import name_of
 from anydiff._values.layout import read_input
 from anydiff._wrappers.wrapper import WrapperCall
-from anydiff.errors import AccuracyWarning, BackendUnavailableError, UntraceableError
+from anydiff.errors import AccuracyWarning, BackendConfigError, BackendUnavailableError, UntraceableError
 
 _MOST_DIFFERENCES = 1000
 """For more entries of `x`, finite differences would take too long to be tried unasked."""
-_TIMED_CALLS = 5
-_TIMED_SECONDS = 0.05
 
 
 @public
 @dataclasses.dataclass(frozen=True)
 class Auto(Composite):
-    """Picks an exact backend that can run `f`, and when prepared, the fastest of them.
+    """Picks an exact backend that can run `f`, and for prepared NumPy code, the one that suits its size.
 
     If none can, it takes finite differences, with a warning that says why. `explain` tells what it tried.
+
+    Attributes:
+        among: The specs of the backends that it may choose from, in place of all that are installed.
 
     >>> import anydiff as ad, torch
     >>> ad.explain(ad.derivative, torch.sin, ad.Auto(), 1.0).backend == ad.Torch()
@@ -49,6 +54,32 @@ class Auto(Composite):
     """
 
     name: ClassVar[str] = "auto"
+
+    among: Sequence[BackendSpec] | None = None
+
+    def __post_init__(self) -> None:
+        if self.among is None:
+            return
+        is_list = isinstance(self.among, (list, tuple))
+        among = tuple(map(backend, self.among)) if is_list else ()
+        if not among or any(isinstance(each, Composite) for each in among):
+            raise BackendConfigError(
+                f"Auto does not accept among={self.among!r}.",
+                'Pass a list of backends other than Auto and Sparse, such as ["jax", "autograd"].',
+            )
+        object.__setattr__(self, "among", among)
+
+    def __str__(self) -> str:
+        return "Auto()" if self.among is None else f"Auto(among=[{', '.join(map(str, self.among))}])"
+
+    def to_dict(self) -> dict[str, Any]:
+        specs = [backend(each).to_dict() for each in self.among or ()]
+        return {"name": self.name, **({"among": specs} if specs else {})}
+
+    def inexact(self) -> Backend | None:
+        """What it falls back on."""
+        allowed = map(backend, self.among or ["finitediff"])
+        return next((each for each in allowed if not each.exact), None)
 
     def operation(self, operator: Operator, f: Callable[..., Any], **options: Any) -> Operation:
         return _Choice(operator, f, self, **options)
@@ -71,17 +102,6 @@ class NeedsDifferences(Exception):
     """Tells a caller that takes its own differences to do so. Its argument is the warning for the user."""
 
 
-def _candidates(values: Any) -> list[Backend]:
-    """The exact backends: that of the arrays first, then those already imported, which cost nothing to try."""
-    framework = framework_of(leading([leaf for leaf in tree.parts(values)[0] if owner(leaf)]))
-    loaded = [type(each.host()) for each in loaded_frameworks()]
-    own = None if framework is NUMPY else type(framework.host())
-    exact = [b for b in available_backends() if b.exact and not isinstance(b, Composite)]
-    return sorted(
-        exact, key=lambda b: (type(b) is not own, type(b) not in loaded, b.compiles() != "never", b.name)
-    )
-
-
 def _note(line: str) -> None:
     if usage := USAGE.get():
         usage.notes.append(f"  tried:    {line}")
@@ -90,33 +110,88 @@ def _note(line: str) -> None:
 class _Choice(Operation):
     """Chooses on the first call, and then stands aside."""
 
+    backend: Auto
     _chosen: Operation | None = None
+    _patience: float | None = None
+    """For how many more seconds of calls it goes without compiling."""
 
     def __call__(self, inputs: Inputs) -> Any:
         if self._chosen and why_unavailable(self._chosen.backend):  # It was chosen before a fork.
             self._chosen = None
-        result = self._chosen(inputs) if self._chosen else self.checked(lambda: self._choose(inputs), inputs)
+        if self._patience is not None and self._patience <= 0:
+            self._chosen, self._patience, self.patient, self.checks = None, None, False, False
+        start, chosen = time.perf_counter(), self._chosen
+        with progress.preparing(name_of(self.f)) if self.prepared and not chosen else NO_SCOPE:
+            result = chosen(inputs) if chosen else self.checked(lambda: self._choose(inputs), inputs)
         assert self._chosen is not None
         self.shortcut, self.report = self._chosen.shortcut, self._chosen.report
+        if self._patience is not None:
+            self._patience -= time.perf_counter() - start if chosen else 0
+            self.shortcut = self.shortcut and functools.partial(self._timed, self.shortcut)
+        elif self._chosen.obstacle and not self.obstacle:
+            self._stop_compiling(self._chosen.obstacle)
+        elif self.obstacle:
+            self.report = self.report._replace(obstacle=self.obstacle)
         return result
 
+    def _timed(self, shortcut: Shortcut, x: Any, args: Any) -> Any:
+        if self._patience is None or self._patience <= 0:
+            return MISS
+        start, result = time.perf_counter(), shortcut(x, args)
+        self._patience -= time.perf_counter() - start
+        return result
+
+    def _stop_compiling(self, obstacle: str) -> None:
+        """The next call goes to a backend that is quick without compiling."""
+        assert self._chosen is not None
+        self.obstacle, self.checks = obstacle, False
+        if self._chosen.backend.compiles() != "never":
+            self._chosen, self.shortcut = None, None
+        if not self.quiet:
+            frames.warn(uncompiled(self.f, obstacle, "Name Autograd() or Torch() to accept that."))
+
     def _choose(self, inputs: Inputs) -> Any:
+        candidates = ranking.candidates(inputs, self.backend.among)
+        attempt, notes = None, dict[Backend, str]()
+        if self.prepared and not self.obstacle and any(map(takes_programs, candidates)):
+            attempt = self.record(inputs)
+        if attempt and attempt.workload and not attempt.obstacle:
+            costs = ranking.by_cost(candidates, attempt.workload)
+            patience = ranking.patience(costs, attempt.workload) if self.patient else None
+            if costs and (patience is None or all(each.compiles() != "never" for each in candidates)):
+                candidates = [*costs, *(each for each in candidates if each not in costs)]
+                notes = dict.fromkeys(
+                    costs, f"as the quickest for its {attempt.workload.operations:,} operations"
+                )
+            else:
+                refusals = [each.cost(attempt.workload) for each in candidates if takes_programs(each)]
+                self._patience = patience
+                attempt = attempt._replace(
+                    recording=None, obstacle=None if costs else str(refusals[-1]).rstrip(".")
+                )
+        if self.obstacle or self._patience or (attempt and attempt.obstacle):
+            candidates.sort(key=lambda each: each.compiles() != "never")
+        elif self.prepared and not notes:
+            candidates = ranking.compilers_first(candidates, inputs)
+
         failures: dict[Backend, BaseException] = {}
-        able: dict[Operation, Any] = {}
-        for candidate in _candidates(inputs):
+        for candidate in candidates:
+            if any(map(blame.holds_for_all_backends, failures.values())) and not ranking.is_started(
+                candidate
+            ):
+                continue
             operation = self.like(backend=candidate, quiet=True)
+            operation.attempt, operation.obstacle = attempt, self.obstacle
+            operation.budget = self.budget
             result = outcome(_run_afresh, operation, inputs)
             if isinstance(result, Exception):
                 failures[candidate] = self._excuse(candidate, result)
                 continue
-            able[operation] = result
-            if not self.prepared:
-                _note(f"{candidate}, chosen as the first exact backend that runs it")
-                break
-        if not able:
-            return self._last_resort(inputs, failures)
-        self._chosen = _fastest([*able], inputs)
-        return able[self._chosen]
+            _note(f"{candidate}, chosen {notes.get(candidate, 'as the first exact backend that runs it')}")
+            self._chosen = operation
+            return result
+        self._patience = None
+        return self._last_resort(inputs, failures)
 
     def _excuse(self, candidate: Backend, error: Exception) -> BaseException:
         """`error`, if it says only that `candidate` cannot run the function. Any other is raised."""
@@ -128,31 +203,38 @@ class _Choice(Operation):
 
     def _last_resort(self, inputs: Inputs, failures: dict[Backend, BaseException]) -> Any:
         reasons = "".join(f"\n  {b}: {blame.summary(error)}" for b, error in failures.items())
+        if (inexact := self.backend.inexact()) is None:
+            raise UntraceableError(
+                f"No backend of {self.backend} can run `<f>`:{reasons}", "Add FiniteDiff() to `among`."
+            ) from next(iter(failures.values()), None)
         message = (
             f"Auto() takes finite differences for `{name_of(self.f)}`, as no exact backend "
             f"{'can run it:' if failures else 'is installed.'}{reasons}\nPass FiniteDiff() to accept that."
         )
         if not self.differences:
             raise NeedsDifferences(UserWarning(message))
-        operation = self.like(backend=backend("finitediff"))
+        operation = self.like(backend=inexact)
         result = _run_afresh(operation, inputs)
         self._chosen = operation
-        frames.warn(UserWarning(message))
+        if failures or self.backend.among is None:
+            frames.warn(UserWarning(message))
         _note(f"{operation.backend}, chosen as the last resort")
         return result
 
     def distrust(self, result: Any, warning: AccuracyWarning, inputs: Inputs) -> Any:
         """Take finite differences instead, if they converge."""
+        if (inexact := self.backend.inexact()) is None:
+            return super().distrust(result, warning, inputs)
         switched = AccuracyWarning(f"Auto() takes finite differences for `{name_of(self.f)}`. {warning}")
         if not self.differences:
             raise NeedsDifferences(switched)
-        operation, better = self.like(backend=backend("finitediff")), None
+        operation, better = self.like(backend=inexact), None
         if sum(spec.size for spec in read_input(inputs.x)[0].specs) <= _MOST_DIFFERENCES:
             with warnings.catch_warnings(action="error", category=AccuracyWarning):
                 better = outcome(_run_afresh, operation, inputs)
         if better is None or isinstance(better, Exception) or not is_finite(better):
             return super().distrust(result, warning, inputs)
-        self._chosen = operation
+        self._chosen, self._patience = operation, None
         _note(f"{operation.backend}, chosen because plain runs contradict the exact derivative")
         return super().distrust(better, switched, inputs)
 
@@ -164,20 +246,3 @@ def _run_afresh(operation: Operation, inputs: Inputs) -> Any:
         usage.rules.clear()
     framework_for(operation.backend)
     return operation(inputs)
-
-
-def _fastest(operations: list[Operation], inputs: Inputs) -> Operation:
-    if len(operations) == 1:
-        return operations[0]
-    times = {operation: _seconds(operation, inputs) for operation in operations}
-    return min(times, key=times.__getitem__)
-
-
-def _seconds(operation: Operation, inputs: Inputs) -> float:
-    times: list[float] = []
-    while len(times) < _TIMED_CALLS and sum(times) < _TIMED_SECONDS:
-        start = time.perf_counter()
-        for leaf in filter(owner, tree.flatten(operation(inputs))[0][:1]):
-            to_numpy(leaf)  # A framework may return before it has computed.
-        times.append(time.perf_counter() - start)
-    return min(times)

@@ -66,6 +66,20 @@ def getitem(xp: XP, x: Array, key: tuple[Any, ...], /) -> Array:
     return xp.moveaxis(found, tuple(range(positions.ndim)), tuple(range(start, start + positions.ndim)))
 
 
+def update(xp: XP, x: Array, box: tuple[slice, ...], value: Array, /, axis: int = 0) -> Array:
+    """A copy of `x` with `value` in `box`, which has a forward slice for each axis."""
+    if axis == x.ndim:
+        return value
+    part, length = box[axis], x.shape[axis]
+    inside = update(xp, along(x, axis, part), box, value, axis + 1)
+    if part.step == 1:
+        parts = along(x, axis, slice(part.start)), inside, along(x, axis, slice(part.stop, None))
+        return xp.concat([each for each in parts if each.shape[axis]], axis=axis)
+    positions = np.arange(length)
+    positions[part] = length + np.arange(inside.shape[axis])
+    return xp.take(xp.concat([x, inside], axis=axis), xp.asarray(positions), axis=axis)
+
+
 def take_along_axis(xp: XP, x: Any, indices: Any, /, axis: int = -1) -> Array:
     x = xp.asarray(x)
     key = list(np.indices(tuple(x.shape), sparse=True))

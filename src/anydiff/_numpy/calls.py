@@ -58,9 +58,27 @@ def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if (trace := running.trace) is None:
         return function
+    resolved = _resolve(function)
     if trace.formatted and text.may_parse(function):
-        return text.guard_parser(function, _resolve(function))
-    return _resolve(function)
+        resolved = text.guard_parser(function, resolved)
+    return trace.recording.calling(function, resolved) if trace.recording else resolved
+
+
+def is_users(value: Any) -> bool:
+    """Whether a function or a class is the user's, or of a package that is treated so."""
+    if type(value) is types.FunctionType:
+        module, file = value.__globals__.get("__name__") or "", value.__code__.co_filename
+    elif isinstance(value, type):
+        module = value.__module__ or ""
+        file = getattr(sys.modules.get(module), "__file__", None) or "<frozen>"
+    else:
+        return False
+    return _origin(module, file) in ("user", "installed") and table.lookup(value) is None
+
+
+def _current_rewriter() -> Rewriter:
+    trace = running.trace
+    return trace.recording.rewriter if trace and trace.recording else _rewriter  # type: ignore[no-any-return]
 
 
 def _resolve(function: Any) -> Any:
@@ -105,7 +123,7 @@ def _resolve(function: Any) -> Any:
 
 
 def rewritten(function: types.FunctionType) -> Function:
-    copy = _rewriter(function.__code__)
+    copy = _current_rewriter()(function.__code__)
     if copy is None:
         return function
     if copy.assigns_outside:
@@ -124,7 +142,7 @@ def _evaluate(run: Any, source: Any, globals: Any = None, locals: Any = None) ->
         caller = sys._getframe(1)
         globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
     code = source if isinstance(source, types.CodeType) else _compiled_source(source, run.__name__)
-    copy = _rewriter(code)
+    copy = _current_rewriter()(code)
     return run(copy.code if copy else code, globals, touch(locals) if isinstance(locals, dict) else locals)
 
 

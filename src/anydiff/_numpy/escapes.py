@@ -15,7 +15,7 @@ from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT
 
 CONTAINERS = (list, dict, collections.deque)
-_ABSENT = object()
+ABSENT = object()
 _MAX_DEPTH = 6
 
 
@@ -23,7 +23,7 @@ def touch(container: Any) -> Any:
     """Note that `container`, an object, dict, list or closure cell, is about to be written to."""
     trace = running.trace
     if trace is not None and id(container) not in trace.touched and type(container) is not Proxy:
-        trace.touched[id(container)] = container, _contents(container)
+        trace.touched[id(container)] = container, contents_of(container)
     return container
 
 
@@ -34,7 +34,7 @@ def touch_within(container: Any) -> None:
             touch(part)
 
 
-def _contents(container: Any) -> Any:
+def contents_of(container: Any) -> Any:
     if type(container) is np.ndarray:
         return dict(np.ndenumerate(container)) if container.dtype.hasobject else {}
     if isinstance(container, (list, collections.deque)):
@@ -53,26 +53,44 @@ def _contents(container: Any) -> Any:
     return contents
 
 
+def put(container: Any, contents: Any) -> None:
+    """The inverse of `contents_of`."""
+    if isinstance(contents, list):
+        container.clear()
+        container.extend(contents)
+        return
+    now = contents_of(container)
+    for key in {**now, **contents}:
+        if (value := contents.get(key, ABSENT)) is not now.get(key, ABSENT):
+            _set(container, key, value)
+
+
+def undo(touched: dict[int, tuple[Any, Any]]) -> None:
+    """Give each container what it held before it was touched."""
+    for container, before in touched.values():
+        put(container, before)
+
+
 def restore(trace: Trace) -> None:
     """Replace each stored proxy by its NumPy value. While compiling it has none, and the write is undone."""
     # The ids of the objects that have lost an attribute. Lists come last, so that none keeps such a new record.
     incomplete = set()
     for container, before in sorted(trace.touched.values(), key=lambda pair: isinstance(pair[1], list)):
-        now = _contents(container)
+        now = contents_of(container)
         if isinstance(now, list):
             if not INERT.issuperset(map(type, now)):
                 old = set(map(id, before))
                 items = [item if id(item) in old else _plain(item, trace) for item in now]
                 undone = any(
-                    item is _ABSENT or id(item) in incomplete for item in items if id(item) not in old
+                    item is ABSENT or id(item) in incomplete for item in items if id(item) not in old
                 )
                 container.clear()
                 container.extend(before if undone else items)
             continue
         for key, item in now.items():
-            if item is not before.get(key, _ABSENT) and (value := _plain(item, trace)) is not item:
-                _set(container, key, before.get(key, _ABSENT) if value is _ABSENT else value)
-                if value is _ABSENT:
+            if item is not before.get(key, ABSENT) and (value := _plain(item, trace)) is not item:
+                _set(container, key, before.get(key, ABSENT) if value is ABSENT else value)
+                if value is ABSENT:
                     incomplete.add(id(container))
 
 
@@ -83,11 +101,11 @@ def _set(container: Any, key: Any, value: Any) -> None:
     if not isinstance(container, (dict, type)) and key in getattr(container, "__dict__", ()):
         container = vars(container)
     if isinstance(container, dict):
-        container.pop(key) if value is _ABSENT else container.update({key: value})
+        container.pop(key) if value is ABSENT else container.update({key: value})
         return
     # A class's own `__setattr__` has seen this write already.
     base: Any = next(cls for cls in (type, object) if isinstance(container, cls))
-    base.__delattr__(container, key) if value is _ABSENT else base.__setattr__(container, key, value)
+    base.__delattr__(container, key) if value is ABSENT else base.__setattr__(container, key, value)
 
 
 def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
@@ -97,10 +115,10 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
             return value
         if (real := getattr(value, "real_array", None)) is not None:
             return real
-        if not value.is_abstract:
-            return value.concrete()
+        if (sample := value.sample()) is not None:
+            return sample
         trace.contact.undid_store = True
-        return _ABSENT
+        return ABSENT
     if depth > _MAX_DEPTH:
         return value
     is_record = cls is types.SimpleNamespace or (dataclasses.is_dataclass(cls) and hasattr(value, "__dict__"))
@@ -109,8 +127,8 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
         return value
     old = list(container.values() if isinstance(container, dict) else container)
     new = [item if type(item) in INERT else _plain(item, trace, depth + 1) for item in old]
-    if any(item is _ABSENT for item in new):
-        return _ABSENT
+    if any(item is ABSENT for item in new):
+        return ABSENT
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
     if isinstance(container, tuple):

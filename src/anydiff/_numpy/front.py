@@ -67,7 +67,7 @@ def run(f: Callable[..., Any], contact: Contact | None, /, *args: Any, **kwargs:
         trace.has_gaps = any(type(a) is Proxy and a.ndim and a.is_abstract for a in inputs)
     args, kwargs = ((*inputs,), kwargs) if is_lone else tree.with_leaves((args, kwargs), iter(inputs))
     with running_on(trace):
-        return _result(trace, guarded(trace, f, args, kwargs))
+        return result_of(trace, guarded(trace, f, args, kwargs))
 
 
 class running_on:
@@ -102,7 +102,7 @@ def guarded(trace: Trace, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return value
 
 
-def _result(trace: Trace, value: Any) -> Any:
+def result_of(trace: Trace, value: Any) -> Any:
     if type(value) is Proxy:
         return _output(trace, value)
     return tree.with_leaves(value, (_output(trace, leaf) for leaf in tree.flatten(value)[0]))

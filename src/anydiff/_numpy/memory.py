@@ -10,9 +10,11 @@ import bisect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from anydiff._numpy.boxes import box_of, shape_of
 from anydiff._numpy.steps import Step, retake
 from anydiff._numpy.trace import Trace, refuse
 from anydiff._protocol.arrays import Array
@@ -21,6 +23,9 @@ from anydiff._protocol.arrays import Array
 _SPARE_SLICES = 8
 # Taking the steps again after each write of a long loop would cost too much.
 _GUARDED_WRITES = 5
+_SMALLEST_BOX = 16
+_SMALL_WRITES = 12
+"""How many small writes, such as those to a grid's edges, may follow a large one as updates of the whole."""
 
 
 class Undefined(NamedTuple):
@@ -34,7 +39,10 @@ class Undefined(NamedTuple):
 class Memory:
     """What an array shares with its views. A piece is the framework's array, or a constant NumPy one."""
 
-    __slots__ = ("_ids", "_starts", "dtype", "guessed_order", "pieces", "step", "tracing", "version")
+    __slots__ = (
+        *("__weakref__", "_ids", "_small_writes", "_starts"),
+        *("dtype", "guessed_order", "pieces", "step", "tracing", "twins", "version"),
+    )
 
     def __init__(self, trace: Trace, first: Array, dtype: np.dtype[Any]) -> None:
         self.tracing, self.dtype, self.pieces, self.version = trace, dtype, [first], 0
@@ -44,8 +52,14 @@ class Memory:
         """What gave the first piece."""
         self.guessed_order = False
         """Whether it has a view that is one only in C order. NumPy's results follow their operands' order."""
+        self.twins: WeakKeyDictionary[Memory, Any] | None = None
+        """In a recording, those that it may really be, depending on a branch, each with the branch's site."""
+        self._small_writes = 0
+        """How many more writes to small boxes go straight into the whole array."""
 
     def _note_write(self) -> None:
+        if self.twins:
+            self.tracing.recording.leave_to_guard(next(iter(self.twins.values())))
         if self.guessed_order and self.tracing.observed is not None:
             self.tracing.observed.doubt("layout")
 
@@ -78,14 +92,52 @@ class Memory:
 
     def write(self, ids: Any, key: Any, piece: Array) -> None:
         """`ids[key] = piece`, for a view `ids` of this memory's."""
-        ids[key] = self.add(piece)
         self.version += 1
         self._note_write()
+        if self.step is not None and (self.tracing.condition is not None or not self.step.is_current):
+            self.step = None
+        if self.tracing.recording and self.step is None and self._write_box(ids, key, piece):
+            return
+        ids[key] = self.add(piece)
         if self.step is not None and len(self.pieces) <= _GUARDED_WRITES:
             is_kept = self.tracing.constant(self._ids < self._ids.size, np.dtype(bool))
             self.pieces[0] = retake(self.tracing, self.step, is_kept)[0]
 
+    def _grid(self) -> Any:
+        """The ids in the array's own shape."""
+        return self.ids()
+
+    def _whole(self) -> Array:
+        """The only piece, in that shape."""
+        whole, shape = self._piece(0), self._grid().shape
+        return whole if tuple(whole.shape) == shape else self.tracing.xp.reshape(whole, shape)
+
+    def _write_box(self, ids: Any, key: Any, piece: Array) -> bool:
+        """Update the whole array at once, as a stencil's turn does, so that a compiler gets slices and no gathers."""
+        size, grid, xp = math.prod(piece.shape), self._grid(), self.tracing.xp
+        is_large = size >= _SMALLEST_BOX and 4 * size >= grid.size
+        self._small_writes = _SMALL_WRITES if is_large else self._small_writes - 1
+        if self._small_writes < 0 or any(type(each) is Undefined for each in (piece, *self.pieces)):
+            return False
+        if len(self.pieces) > 1:
+            self.read(self.ids())
+        view = np.asarray(ids[key])
+        if view.size != size or (box := box_of(view, grid)) is None:
+            return False
+        self._note_kept(box)
+        piece = xp.reshape(
+            self.tracing.constant(piece, self.dtype) if type(piece) is np.ndarray else piece, shape_of(box)
+        )
+        whole = piece if size == grid.size else xp.update(self._whole(), box, piece)
+        self.pieces = [xp.reshape(whole, self.ids().shape)]
+        return True
+
+    def _note_kept(self, box: tuple[slice, ...]) -> None:
+        """The entries outside `box` go on into a new piece."""
+
     def read(self, ids: Any) -> Array:
+        if self._small_writes > 0 and len(self.pieces) == 1 and (box := box_of(ids, self._grid())):
+            return self.tracing.xp.reshape(self._whole()[box], ids.shape)
         if not ids.shape and ids is not self._ids:
             return self._entry(int(ids))
         xp, flat = self.tracing.xp, np.ravel(ids)
@@ -93,7 +145,9 @@ class Memory:
             return self.tracing.constant(np.zeros(ids.shape), self.dtype)
         begins = np.concatenate([[0], np.flatnonzero(flat[1:] - flat[:-1] != 1) + 1])
         lengths = np.concatenate([begins[1:], [flat.size]]) - begins
-        if len(begins) <= _SPARE_SLICES or len(begins) <= len(self._used(flat[begins])) + _SPARE_SLICES:
+        if len(begins) <= _SPARE_SLICES or (
+            not self.tracing.recording and len(begins) <= len(self._used(flat[begins])) + _SPARE_SLICES
+        ):
             parts = list(map(self._run, flat[begins].tolist(), lengths.tolist()))
         else:
             which = np.searchsorted(self._starts, flat, side="right") - 1
@@ -145,6 +199,10 @@ class Memory:
             return self._flat(parts[0])
         if not any(part.shape for part in parts):
             return self.tracing.xp.stack(parts)
+        if (
+            self.tracing.recording and len(parts) > _SPARE_SLICES
+        ):  # One operation, however many turns made them.
+            return self.tracing.xp.concat(parts, axis=None)
         return self.tracing.xp.concat([self._flat(part) for part in parts])
 
 
@@ -181,47 +239,62 @@ class Shadow(Memory):
     the hooks cannot compute with old values unnoticed.
     """
 
-    __slots__ = ("_before", "_flat_real", "_written", "owner", "proxies")
+    __slots__ = ("_written", "before", "owner", "proxies", "real", "was_read")
 
     def __init__(self, trace: Trace, owner: Any) -> None:
-        self.owner, self._flat_real = owner, owner.ravel(order="K")
-        if owner.size and not np.may_share_memory(self._flat_real, owner):
+        self.owner, self.real = owner, owner.ravel(order="K")
+        if owner.size and not np.may_share_memory(self.real, owner):
             refuse("an array over another library's memory", "cannot hold traced values")
-        self._before = self._flat_real.copy()
+        self.before = self.real.copy()
         self.proxies: dict[int, Any] = {}
         self._written: tuple[Any, Any] = None, None
         """The last view of the ids that was written to, with the same view of the real array."""
-        super().__init__(trace, self._before, owner.dtype)
+        self.was_read = np.zeros(owner.size if trace.recording else 0, bool)
+        """In a recording: which of the entries from before the run have been read."""
+        super().__init__(trace, self.before, owner.dtype)
 
     def ids_of(self, real: Any) -> Any:
         """The ids of `real`, any view of the owner."""
         if real.dtype != self.dtype:
             refuse("a view with another dtype", "cannot share traced values")
-        return self._like(real, self.ids(), self._flat_real)
+        return self._like(real, self.ids(), self.real)
 
     def write(self, ids: Any, key: Any, piece: Array) -> None:
         super().write(ids, key, piece)
         if self._written[0] is not ids:
-            self._written = ids, self._like(ids, self._flat_real, self.ids())
+            self._written = ids, self._like(ids, self.real, self.ids())
         self._written[1][key] = np.nan
 
+    def was_written(self) -> Any:
+        return np.isnan(self.real) & ~np.isnan(self.before)
+
+    def _grid(self) -> Any:
+        return self.ids().reshape(self.owner.shape) if self.owner.flags.c_contiguous else self.ids()
+
+    def _note_kept(self, box: tuple[slice, ...]) -> None:
+        if self.pieces[0] is self.before:
+            is_kept = np.ones(self._grid().shape, bool)
+            is_kept[box] = False
+            self.was_read |= is_kept.ravel()
+
     def read(self, ids: Any) -> Array:
+        if self.was_read.size and self.pieces[0] is self.before:
+            self.was_read[ids[ids < self.was_read.size]] = True
         # An index array gives a copy of the ids, which may have them in any order.
-        if ids.size == self._before.size and ids.flags.c_contiguous and np.may_share_memory(ids, self.ids()):
+        if ids.size == self.before.size and ids.flags.c_contiguous and np.may_share_memory(ids, self.ids()):
             whole = super().read(self.ids())
             return whole if tuple(whole.shape) == ids.shape else self.tracing.xp.reshape(whole, ids.shape)
         return super().read(ids)
 
     def close(self) -> None:
         """Give the real array what plain NumPy would have left, or its old values while compiling."""
-        self._flat_real[...] = self._before
-        if all(
-            isinstance(p, np.ndarray) or self.tracing.framework.concrete(p) is not None for p in self.pieces
-        ):
+        self.real[...] = self.before
+        samples = [p if isinstance(p, np.ndarray) else self.tracing.sample(p) for p in self.pieces]
+        if not self.tracing.is_abandoned and all(sample is not None for sample in samples):
             values = np.empty(self._starts[-1] + math.prod(self.pieces[-1].shape), self.dtype)
-            for start, piece in zip(self._starts, self.pieces, strict=True):
-                values[start : start + math.prod(piece.shape)] = self.tracing.concrete(piece).reshape(-1)
-            self._flat_real[...] = values[self.ids()]
+            for start, piece in zip(self._starts, samples, strict=True):
+                values[start : start + piece.size] = piece.reshape(-1)
+            self.real[...] = values[self.ids()]
         else:
             self.tracing.contact.undid_store = True
 

@@ -22,6 +22,8 @@ from anydiff._values.numpy_namespace import NUMPY_NAMESPACE
 
 # These would copy the numbers out of a list of traced scalars and leave the derivatives behind.
 _CONSTRUCTORS = ("tensor", "as_tensor", "from_numpy", "asarray", "array", "Tensor")
+_ONLY_MOVE = ("namespace", "stop_gradient", "ravel", "unravel")
+"""Those of anydiff's functions that run on the recorder's arrays as on any others."""
 _MAX_DEPTH = 6
 _LEAVES = INERT | {Proxy, np.ndarray}
 
@@ -30,6 +32,8 @@ def call_anydiff(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Like the plain call, it gives NumPy's meaning to its results unless it is given a framework's arrays."""
     if getattr(function, "__name__", "") == "namespace" and _holds_proxies(args):
         return NUMPY_NAMESPACE
+    if running.trace and running.trace.recording and getattr(function, "__name__", "") not in _ONLY_MOVE:
+        return running.trace.recording.call_anydiff(function, args, kwargs)
     is_numpy = not any(map(is_native, tree.flatten((args, kwargs))[0]))
     return _call(function, args, kwargs, rewraps=is_numpy)
 
@@ -38,6 +42,8 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
     """What a framework's function returns is the framework's own array, with the framework's meaning."""
     if (trace := running.trace or trace_of([find((args, kwargs))])) is None:
         return function(*args, **kwargs)
+    if trace.recording:
+        trace.recording.call_framework()
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
     contact.called_framework = True
     is_own = not module or module.partition(".")[0].removesuffix("lib") == _package(framework)

@@ -136,7 +136,14 @@ class Proxy:
         """What plain NumPy would have here. It carries no derivative."""
         if self.tracing.closed and standing_in.wrappers and self.dtype.kind in "fc":
             raise refusals.closed_over()
-        a = self.tracing.concrete(self.native)
+        return self._as_kind(self.tracing.concrete(self.native))
+
+    def sample(self) -> Any:
+        """`concrete` without a guard, or `None` if not even one value is known."""
+        a = self.tracing.sample(self.native)
+        return None if a is None else self._as_kind(a)
+
+    def _as_kind(self, a: Any) -> Any:
         return a.astype(self.dtype) if self.kind == ARRAY else a[()] if self.kind == SCALAR else a.item()
 
     def as_step(self) -> Any:
@@ -151,6 +158,8 @@ class Proxy:
             self.tracing.formatted = running_line().place
         if not self.is_abstract:
             return self.concrete()
+        if (sample := self.sample()) is not None:
+            return sample
         return np.full(self.shape, np.nan if self.dtype.kind in "fc" else 0, self.dtype)[()]
 
     def leave(self, what: str) -> Any:
@@ -201,10 +210,19 @@ class Proxy:
     def __bool__(self) -> bool:
         if self.dtype.kind == "b" and getattr(self, "repeats", False):
             refuse(*refusals.CACHE_HIT)
-        return bool(self.as_step())
+        return bool(self._stepped(bool))
 
     def __int__(self) -> int:
-        return int(self.as_step())
+        return int(self._stepped(int))
+
+    def _stepped(self, cls: type) -> Any:
+        """`as_step`. A recording guards the integer or the truth value, which outlasts a small move."""
+        if self.tracing.recording is None or self.dtype.kind != "f":
+            return self.as_step()
+        if self.tracing.observed is not None and self.is_traced:
+            self.tracing.observed.doubt("branch")
+        stepped = self.astype(cls)
+        return stepped.concrete() if type(stepped) is Proxy else stepped
 
     def __index__(self) -> int:
         return operator.index(self.concrete())
@@ -237,7 +255,7 @@ class Proxy:
 
     def _text(self, render: Callable[[Any], str]) -> str:
         value = self.shown()
-        return f"<traced {Spec(self.shape, self.dtype.name)}>" if self.is_abstract else render(value)
+        return f"<traced {Spec(self.shape, self.dtype.name)}>" if self.sample() is None else render(value)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np

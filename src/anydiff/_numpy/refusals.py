@@ -18,10 +18,13 @@ def unsupported(what: str, why: str, hint: str = "") -> UntraceableError:
     call = what if line.library in (None, what) else f"{line.library}, and so to {what}"
     name = line.function if line.function.isidentifier() else "g"
     remedy = f"    {name} = anydiff.DifferentiateWith({name}, anydiff.FiniteDiff())"
-    return UntraceableError(
+    error = UntraceableError(
         f"At {line.place}, a traced value goes to {call}, which {why}.{line.quoted}",
         f"{hint} {'Or wrap' if hint else 'Wrap'} the function that has this line:\n{remedy}".lstrip(),
     )
+    if why.startswith(("is compiled code", "would drop")):
+        vars(error)["_is_opaque"] = True
+    return error
 
 
 def stale() -> UntraceableError:

@@ -52,13 +52,13 @@ class Rewritten(NamedTuple):
 
 class Rewriter:
     def __init__(self, hooks: Hooks) -> None:
-        self._load = _apply(hooks.load)
-        self._callee = _apply(hooks.callee)
-        self._attribute = _apply(hooks.attribute)
-        self._assigned = _apply(hooks.assigned)
-        self._store = _apply(hooks.store)
-        self._iterable = _apply(hooks.iterable)
-        self._operators = {symbol: _apply(hook) for symbol, hook in hooks.operators.items()}
+        self._load = applying(hooks.load)
+        self._callee = applying(hooks.callee)
+        self._attribute = applying(hooks.attribute)
+        self._assigned = applying(hooks.assigned)
+        self._store = applying(hooks.store)
+        self._iterable = applying(hooks.iterable)
+        self._operators = {symbol: applying(hook) for symbol, hook in hooks.operators.items()}
         # By identity, because code objects from different files can compare equal. `None` marks a copy.
         self._known: dict[int, tuple[weakref.ref[types.CodeType], Rewritten | None]] = {}
 
@@ -67,7 +67,7 @@ class Rewriter:
         known = self._known.get(id(code))
         if known is not None:
             return known[1]
-        result = self._rewrite(code)
+        result = self.finished(Bytecode.from_code(code))
         self._remember(result.code, None)
         self._remember(code, result)
         return result
@@ -76,23 +76,26 @@ class Rewriter:
         key, known = id(code), self._known
         known[key] = weakref.ref(code, lambda _: known.pop(key, None)), result
 
-    def _rewrite(self, code: types.CodeType) -> Rewritten:
-        program = Bytecode.from_code(code)
+    def _items(self, program: Bytecode) -> Iterator[Any]:
+        """What to rewrite. A list among them holds instructions that are to stay as they are."""
+        return iter(program)
+
+    def finished(self, program: Bytecode) -> Rewritten:
         items: list[Any] = []
         assigns = False
-        for item in program:
+        for item in self._items(program):
             if not isinstance(item, Instr):
-                items.append(item)
+                items += item if isinstance(item, list) else [item]
                 continue
             arg: Any = item.arg
             assigns |= item.name == "STORE_GLOBAL" or (
-                item.name == "STORE_DEREF" and arg.name in code.co_freevars
+                item.name == "STORE_DEREF" and arg.name in program.freevars
             )
             if isinstance(arg, types.CodeType) and arg.co_flags & _OPTIMIZED and (inner := self(arg)):
                 item.arg, assigns = inner.code, assigns or inner.assigns_outside
             if item.name in _CALLS:
                 self._insert_callee(items, item)
-            items.extend(_instructions(self._replacement(item), item))
+            items.extend(instructions(self._replacement(item), item))
         program[:] = items
         return Rewritten(program.to_code(), assigns)
 
@@ -115,8 +118,7 @@ class Rewriter:
             return [*self._assigned, same]
         cut: list[Op] = [("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
         if name in ("BINARY_OP", "BINARY_SUBSCR", "BINARY_SLICE"):
-            symbol = _SYMBOLS[arg] if name == "BINARY_OP" else "[]"
-            return [*cut, ("BUILD_TUPLE", 2), *self._operators[symbol]]
+            return [*cut, ("BUILD_TUPLE", 2), *self._operators[symbol_of(item) or "[]"]]
         if name in ("STORE_SUBSCR", "STORE_SLICE"):
             return [*cut, ("BUILD_TUPLE", 3), *self._store, ("POP_TOP",)]
         return [same]
@@ -135,7 +137,7 @@ class Rewriter:
         elif not above and _applies_decorator(items[at - 1], call):
             return
         swap: list[Op] = [("SWAP", above + 1)] if above else []
-        items[at:at] = _instructions([*swap, *self._callee, *swap], call)
+        items[at:at] = instructions([*swap, *self._callee, *swap], call)
 
 
 def _applies_decorator(previous: Any, call: Any) -> bool:
@@ -145,7 +147,12 @@ def _applies_decorator(previous: Any, call: Any) -> bool:
     )
 
 
-def _apply(hook: Callable[[Any], Any]) -> list[Op]:
+def symbol_of(item: Any) -> str:
+    """Such as `"+="`, with `"[]"` for a subscript, if the instruction is an operator on two operands."""
+    return _SYMBOLS[item.arg] if item.name == "BINARY_OP" else "[]" if item.name == "BINARY_SUBSCR" else ""
+
+
+def applying(hook: Callable[[Any], Any]) -> list[Op]:
     """Replace the top of the stack by `hook(top)`. A subscript, unlike a call, is alike in every version."""
     subscriptable = type("Hook", (), {"__getitem__": staticmethod(hook), "__slots__": ()})()
     subscript = ("BINARY_OP", _SYMBOLS.index("[]")) if "[]" in _SYMBOLS else ("BINARY_SUBSCR",)
@@ -159,5 +166,5 @@ def _null(wanted: bool) -> list[Op]:
     return [("PUSH_NULL",)] if _VERSION >= (3, 13) else [("PUSH_NULL",), ("SWAP", 2)]
 
 
-def _instructions(ops: list[Op], source: Any) -> Iterator[Any]:
+def instructions(ops: list[Op], source: Any) -> Iterator[Any]:
     return (source if op[0] is source else Instr(*op, location=source.location) for op in ops)

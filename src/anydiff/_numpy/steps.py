@@ -15,21 +15,30 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.trace import Trace
+from anydiff._numpy.trace import Trace, running
 from anydiff._protocol.arrays import Array, dtype_name
 
 _MOST_STEPS = 24
 _HARMLESS = 0.625
 
 
+class Turn:
+    """One turn of a recorded loop. Its steps are not taken again once it is over."""
+
+    is_over = False
+
+
 class Step:
     """`function` of the framework's arrays or Python numbers, with the `earlier` step, if any, of each."""
 
-    __slots__ = ("arguments", "earlier", "function", "is_sliced_freely", "total")
+    __slots__ = ("arguments", "earlier", "function", "is_sliced_freely", "total", "turn")
 
     def __init__(
         self, function: Callable[..., Array], arguments: Sequence[Any], earlier: Sequence[Step | None]
     ) -> None:
+        self.turn: Turn | None = running.turn
+        if self.turn is not None:
+            earlier = [each if each and each.is_current else None for each in earlier]
         total = 1
         for each in earlier:
             if each is not None:
@@ -40,6 +49,10 @@ class Step:
         self.total: int = total
         self.is_sliced_freely = False
         """Set once slices of its result are known not to be worth guarding."""
+
+    @property
+    def is_current(self) -> bool:
+        return self.turn is None or not self.turn.is_over
 
 
 class Regrouping(Step):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import sys
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import refusals
+from anydiff._program.variables import Variable
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import Framework
 from anydiff._protocol.retries import outcome
@@ -66,6 +68,19 @@ class Trace:
         """Raised in the end if no result is traced."""
         self.formatted: str | None = None
         """Where a traced value first became text."""
+        self.recording: Any = None
+        """The `RecordedRun`, if this is one."""
+        self.is_abandoned = False
+        """Whether its writes to real arrays are to be taken back."""
+
+    def stop_guarding_slices(self) -> None:
+        self.guarded_slices = sys.maxsize
+
+    @property
+    def condition(self) -> Array | None:
+        """While an arm of a branch is recorded: whether that arm is taken."""
+        arm = self.recording and self.recording.recorder.arm
+        return arm.condition if arm else None
 
     @functools.cached_property
     def _x64(self) -> bool:
@@ -89,9 +104,15 @@ class Trace:
         """`value` as a NumPy array, or `None` if it is abstract. Nothing that `f` computes may depend on it."""
         return to_numpy(value)
 
+    def sample(self, value: Array) -> Any:
+        """`peek`, which in a recording gives the value at the point of that. It is for prints and stores."""
+        return np.array(value.sample) if type(value) is Variable else to_numpy(value)
+
     def concrete(self, value: Array) -> Any:
-        """`value` as a NumPy array. If it is abstract, the framework's own error for a branch is raised."""
+        """`value` as a NumPy array. A recording guards it. If it is abstract, the framework's own error is raised."""
         result = to_numpy(value)
+        if result is None and type(value) is Variable:
+            return self.recording.recorder.guard(value) if self.recording else self.sample(value)
         if result is None:
             if self.closed:
                 raise refusals.stale()
@@ -116,6 +137,8 @@ def _writable(a: Any) -> Any:
 
 class _Running(threading.local):
     trace: Trace | None = None
+    turn: Any = None
+    """While recording, the turn of the latest loop."""
 
 
 running = _Running()

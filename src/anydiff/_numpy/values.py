@@ -274,7 +274,9 @@ def unary(a: Proxy, function: Callable[..., Array], is_singular: bool, name: str
 
 def where_kept(a: Any, is_kept: Any) -> Any:
     """`a`, of which only the entries where `is_kept` will be used. It may come back broadcast."""
-    if type(a) is not Proxy or a.is_stale or a.step is None or (type(is_kept) is not Proxy and is_kept.all()):
+    if type(a) is not Proxy or a.is_stale or a.step is None or not a.step.is_current:
+        return a
+    if type(is_kept) is not Proxy and is_kept.all():
         return a
     value, last = retake(a.tracing, a.step, lift(a.tracing, is_kept))
     kept = Proxy(a.tracing, value, a.dtype, a.kind if tuple(value.shape) == a.shape else None)

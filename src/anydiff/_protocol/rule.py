@@ -25,6 +25,8 @@ class Rule:
     """The framework, if any, that may trace `evaluate` instead of calling back into it."""
     is_linear = False
     """Whether it is linear in its last arguments, the seeds."""
+    is_pure = False
+    """Whether it may be evaluated at any numbers, with no effect and no exception."""
     reads_outputs = False
     """Whether its derivatives need `ys`. If not, a host may give an empty list for them."""
 

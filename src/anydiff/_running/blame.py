@@ -43,6 +43,11 @@ def is_about_tracing(error: Exception, framework: Framework) -> bool:
     return isinstance(error, UntraceableError) or framework.blames_trace(error)
 
 
+def holds_for_all_backends(error: BaseException) -> bool:
+    """Whether the front end has refused a call that no framework beneath it could have followed."""
+    return hasattr(error, "_is_opaque")
+
+
 def met_a_tracer(error: Exception) -> bool:
     """Whether any framework says that `error` came from one of its traced values."""
     return not is_final(error) and any(kind.blames_trace(error) for kind in loaded_frameworks())

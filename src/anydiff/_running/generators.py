@@ -6,10 +6,18 @@ import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from anydiff._protocol.registry import loaded_frameworks
+
+
+def state() -> object:
+    """What changes with each draw from Python's or NumPy's."""
+    numpy: Any = np.random.get_state(legacy=False)
+    words = [np.asarray(part).tobytes() for part in numpy.pop("state").values()]
+    return random.getstate(), words, numpy
 
 
 def rewinder() -> Callable[[], None]:

@@ -28,6 +28,8 @@ def _find_owner(cls: type) -> Framework | None:
         return NUMPY
     if cls.__module__ == "builtins":
         return None
+    if own := vars(cls).get("__anydiff_framework__"):  # The recorder's, which has no backend.
+        return own  # type: ignore[no-any-return]
     return next((framework for framework in loaded_frameworks() if framework.owns(cls)), None)
 
 

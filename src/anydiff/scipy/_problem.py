@@ -168,6 +168,7 @@ class Problem:
             quiet=self.quiet or is_value,
             checks=not is_value,
             differences=False,
+            patient=True,
         )
         self.quiet = self.quiet or not is_value
         kept = self._operations[operator.name] = operation, Prepared(operation, self._kwargs or None)

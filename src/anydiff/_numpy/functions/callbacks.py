@@ -53,6 +53,10 @@ class Special:
         if any(a.dtype.kind == "c" for a in arrays):
             if not self._is_analytic:
                 refuse(f"{self.title} of a complex number")
+        elif len(arrays) == 1 and trace.recording:
+            return elementwise(
+                trace, trace.recording.special(self, self.title), arrays, [arrays[0].dtype], True
+            )
         elif len(arrays) == 1 and (own := getattr(trace.framework.special(), self._name, None)):
             return elementwise(trace, own, arrays, [arrays[0].dtype], True)
         return self._by_scipy(trace, arrays)
@@ -101,6 +105,7 @@ class _SpecialRule(Rule):
     constants: Indices
     """The arguments that have no derivative, though `torch.func` wraps them like the others."""
     reads_outputs = True
+    is_pure = True
 
     def outputs(self) -> Sequence[Spec]:
         return [self.output]

@@ -156,6 +156,11 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
 def setitem(a: Any, key: Any, value: Any) -> None:
     """`a[key] = value` for a proxy or a NumPy array."""
     value, a = operand(value), load(a)
+    if (trace := running.trace) and trace.recording:
+        if type(value) is Proxy and type(a) is Proxy and _is_view_at(value, a, key):
+            return  # As after `a[key] += b`.
+        if trace.condition is not None:
+            value = _if_taken(trace, a, key, value)
     if type(key) is int and type(a) is Proxy and a.ndim == 1 and type(value) is Proxy and value.kind != ARRAY:
         a.shared().write(a.locate(), key, lift(a.tracing, value, a.dtype))  # One entry, as in most loops.
         return
@@ -174,7 +179,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
                 else substitute(value, Proxy.shown if is_text else Proxy.__array__)
             )
             return
-        trace, owner = running.trace or value.tracing, owner_of(a)
+        trace, owner = trace or value.tracing, owner_of(a)
         if id(owner) not in trace.shadows:
             trace.shadows[id(owner)] = Shadow(trace, owner)
         a = stand_in(a, trace.shadows[id(owner)])
@@ -197,6 +202,21 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         )
     else:
         memory.write(ids, key, np.array(np.broadcast_to(value, shape), a.dtype))
+
+
+def _is_view_at(view: Proxy, a: Proxy, key: Any) -> bool:
+    if view.memory is None or view.memory is not a.memory or find(key) is not None:
+        return False
+    return bool(view.locate().__array_interface__ == np.asarray(a.locate()[key]).__array_interface__)
+
+
+def _if_taken(trace: Trace, a: Any, key: Any, value: Any) -> Proxy:
+    """What an arm of a branch writes: `value` if it is taken, and else what is there."""
+    if type(a) is not Proxy and a.dtype.kind not in "fc":
+        trace.recording.leave_to_guard()
+    old = array(getitem(a, key))
+    new = np.broadcast_to(array(value), old.shape) if np.shape(value) != old.shape else value
+    return Proxy(trace, trace.xp.where(trace.condition, lift(trace, new, a.dtype), lift(trace, old)), a.dtype)
 
 
 def move(function: Callable[..., Any], *operands: Any) -> Any:

@@ -60,6 +60,8 @@ def _is_operand(other: Any) -> bool:
 def _general(ufunc: Any, a: Any, b: Any) -> Any:
     if not (_is_operand(a) and _is_operand(b)):
         return NotImplemented
+    if ufunc in (np.add, np.subtract):  # Python's truth values add up as integers.
+        a, b = (v * 1 if type(v) is Proxy and v.kind == PYTHON and v.dtype.kind == "b" else v for v in (a, b))
     value = Proxy.handle("numpy", ufunc)(a, b)
     if type(value) is Proxy and all(
         type(v) in PYTHON_NUMBERS or getattr(v, "kind", 0) == PYTHON for v in (a, b)
@@ -295,9 +297,7 @@ _OTHERS: dict[str, Any] = {
     "__abs__": _abs,
     "__neg__": lambda self: unary(self, operator.neg, False) if is_real(self) else np.negative(self),
     "__contains__": lambda self, value: bool(np.any(self == value)),
-    "__round__": lambda self, digits=None: (
-        round(self.as_step()) if digits is None else np.round(self, digits)
-    ),
+    "__round__": lambda self, digits=None: int(np.round(self)) if digits is None else np.round(self, digits),
     "__trunc__": lambda self: int(self),
     "__floor__": lambda self: int(np.floor(self)),
     "__ceil__": lambda self: int(np.ceil(self)),

@@ -14,9 +14,9 @@ import numpy as np
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
-from anydiff._numpy.proxy import ARRAY, Proxy
+from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, is_real, load
+from anydiff._numpy.values import array, dummy, entries, find, is_real, known, load
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)
@@ -90,11 +90,24 @@ def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..
             a, b = items if type(items[0]) is Proxy else items[::-1]
             if type(wins := better(a, b)) is not Proxy and (wins or worse(a, b)):
                 return a if wins else b
+            if type(wins) is Proxy and wins.tracing.recording:
+                return _either(*items, better)
         # Python passes over a NaN, unless it comes first.
         values = array(items)
         return shared(np.where(np.isnan(values) | np.isnan(values[0]), values[0], values))
 
     return extreme
+
+
+def _either(a: Any, b: Any, better: Any) -> Any:
+    """The extreme of two numbers in few operations, for the body of a loop."""
+    value = np.where(
+        better(b, a),
+        b,
+        np.where(a == b, (a + b) / 2, a) if np.result_type(known(a), known(b)).kind == "f" else a,
+    )
+    value.kind = SCALAR
+    return value
 
 
 def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:

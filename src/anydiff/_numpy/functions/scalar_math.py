@@ -77,5 +77,6 @@ table.add("math", "dist", _distance)
 table.add("math", "ldexp", lambda x, i, /: x * 2.0 ** operator.index(i))
 
 
-for _name in ("ceil", "floor", "trunc", "isclose"):
-    table.add("math", _name, on_concrete(getattr(math, _name)), compiles=False)
+table.add("math", "isclose", on_concrete(math.isclose), compiles=False)
+for _name in ("ceil", "floor", "trunc"):
+    table.add("math", _name, lambda x, /, step=getattr(np, _name): int(step(x)), compiles=False)

@@ -1,0 +1,171 @@
+"""Prepared NumPy code: one compiled recording for each path that the function has taken."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from anydiff._calls import progress
+from anydiff._calls.signatures import MISS
+from anydiff._program.program import Program
+from anydiff._program.replay import replay
+from anydiff._program.workload import workload_of
+from anydiff._protocol.arrays import Array, Arrays, Flat
+from anydiff._protocol.backend import Backend
+from anydiff._protocol.framework import NUMPY
+from anydiff._protocol.registry import framework_for
+from anydiff._protocol.workload import Workload
+from anydiff._running import generators
+from anydiff._values.arguments import Arguments
+from anydiff._values.arrays import convert, owner, to_numpy
+from anydiff._values.placement import place, placement_of
+from anydiff._wrappers import shapes
+
+if TYPE_CHECKING:
+    from anydiff._numpy.recording import Recording
+
+_MOST_PATHS = 8
+_CALLS_FOR_A_RECORDING = 50
+"""After so many compiled calls, a function has earned another recording."""
+_FEW_GUARDS = 24
+"""NumPy checks so many operations sooner than a compiled call would."""
+
+
+class Attempt(NamedTuple):
+    """What came of recording one call."""
+
+    arguments: Arguments
+    arrays: Arrays
+    recording: Recording | None
+    workload: Workload | None
+    obstacle: str | None
+    """Why later calls cannot be compiled. Without this or a recording, the backend may still trace `f` itself."""
+    found: shapes.Shapes
+
+
+def takes_programs(backend: Backend) -> bool:
+    return backend.compiles() == "try" and type(backend.first_order()).cost is not Backend.cost
+
+
+def _inputs(arguments: Arguments, arrays: Arrays) -> list[Array]:
+    """Those of a program, from those of a call."""
+    active = arguments.x.active
+    placed = place(arguments, arrays, placement_of(arrays[:active]), NUMPY)[1]
+    return [*placed[:active], *arguments.constants(placed)]
+
+
+def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, guarded: set[Hashable]) -> Attempt:
+    from anydiff._numpy.recording import record
+
+    progress.now("recording a run")
+    before = generators.state()
+    with shapes.recording(fresh=True) as found:
+        result = record(f, arguments, _inputs(arguments, arrays), guarded, generators.rewinder())
+    if result is None or isinstance(result, str):
+        return Attempt(arguments, arrays, None, None, result, found)
+    if generators.state() != before:
+        result = result._replace(unrepeatable="it draws random numbers", may_settle=False)
+    return Attempt(arguments, arrays, result, workload_of(result.program), result.unrepeatable, found)
+
+
+def _guard(program: Program, backend: Backend, first: Attempt) -> Callable[[Arrays], Any]:
+    """Whether a call takes the path that was recorded."""
+    workload, arguments = workload_of(program), first.arguments
+    if workload.operations <= _FEW_GUARDS and not any(node.op == "call" for node in program.nodes):
+
+        def plainly(arrays: Arrays) -> Any:
+            with np.errstate(all="ignore"):
+                return replay(program, NUMPY, [*map(np.asarray, _inputs(arguments, arrays))])[0]
+
+        return plainly
+    framework = framework_for(backend)
+
+    def traced(*arrays: Array) -> Arrays:
+        with shapes.known(first.found):
+            return tuple(replay(program, framework, arrays))
+
+    jitted = backend.jit(traced)
+    jitted = framework.for_numpy(jitted) if framework.jit_takes_numpy else jitted
+
+    def compiled(arrays: Arrays) -> Any:
+        inputs = _inputs(arguments, arrays)
+        with framework.scope(True):
+            if not framework.jit_takes_numpy:
+                inputs = [convert(a, framework) if owner(a) else a for a in inputs]
+            return to_numpy(jitted(*inputs)[0])
+
+    compiled(first.arrays)  # Compiling it belongs to the preparation.
+    return compiled
+
+
+class Path:
+    def __init__(self, first: Attempt, backend: Backend, run: Flat) -> None:
+        assert first.recording is not None
+        recording, self.run = first.recording, run
+        # What the derivative of a wrapped function has just changed is that function's own business.
+        self.reads = [*recording.reads, *(read for read in recording.late if read.check(True))]
+        self.checks = [read.check for read in self.reads]
+        self.guard = recording.guards and _guard(recording.guards, backend, first)
+        self.assumed = recording.assumed
+
+
+class Budget:
+    """How many more times one operation may record its function for calls that it had been prepared for."""
+
+    def __init__(self) -> None:
+        self.guarded: set[Hashable] = set()
+        self.calls = itertools.count()
+        self._left: float = _MOST_PATHS
+        self._counted = 0
+        self.has_settled = False
+        """Whether a first call that set something up has been forgiven."""
+
+    def spend(self) -> bool:
+        calls = next(self.calls)
+        self._left = min(self._left + (calls - self._counted) / _CALLS_FOR_A_RECORDING, _MOST_PATHS) - 1
+        self._counted = calls + 1
+        return self._left > 0
+
+
+class Paths:
+    """Those of one signature. The list is replaced and never changed, so that calls need no lock."""
+
+    def __init__(self, arguments: Arguments, budget: Budget) -> None:
+        self._arguments = arguments  # The signature holds the ids of objects that this keeps alive.
+        self._paths: Sequence[Path] = ()
+        self._count = functools.partial(next, budget.calls)
+
+    def serve(self, arrays: Arrays) -> Any:
+        """The result, or `MISS` if no recording holds for this call."""
+        for path in self._paths:
+            for check in path.checks:
+                if not check(False):
+                    break
+            else:
+                if not path.guard or path.guard(arrays):
+                    self._count()
+                    return path.run(arrays)
+        return MISS
+
+    def add(self, path: Path) -> None:
+        self._paths = [path, *self._paths[: _MOST_PATHS - 1]]
+
+    def cause(self) -> str:
+        """Why it keeps missing."""
+        paths = self._paths
+        for read in paths[0].reads if paths else ():
+            if not read.check(False):
+                return f"`{read.name}`, which it reads from outside, keeps changing. Pass that as an argument"
+        if len(paths) < 2:
+            return "it is given a new object on each call. Pass the arrays that this holds"
+        pairs = zip(paths[0].assumed, paths[1].assumed, strict=False)
+        lines = [
+            line for (line, a), (other, b) in pairs if line != other or not np.array_equal(a.static, b.static)
+        ]
+        line = next(iter(lines or [line for line, _ in (*paths[0].assumed, *paths[1].assumed)]), None)
+        where = f" at {line.place}{line.quoted and ',' + line.quoted}" if line else ""
+        return f"its path keeps changing{where}"
