@@ -138,6 +138,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 
 @functools.cache
 def _loop(ufunc: Any, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
+    if all(kind is int for kind in kinds):  # NumPy would compare those as objects.
+        kinds = (np.dtype(int),) * len(kinds)
     options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
     return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), casting=casting, **options)  # type: ignore[no-any-return]
 

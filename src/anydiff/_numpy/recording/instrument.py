@@ -12,7 +12,7 @@ from bytecode import Bytecode, FreeVar, Instr, Label
 
 from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.recording import arms
-from anydiff._numpy.recording.regions import JUMP_IF_FALSE, VERSION, Flow, Region, is_branch, normalized
+from anydiff._numpy.recording.regions import JUMP_IF_FALSE, VERSION, Ending, Flow, Region, is_branch, normalized
 from anydiff._numpy.rewrite import Op, Rewriter, applying, instructions, symbol_of
 from anydiff._numpy.trace import running
 
@@ -81,7 +81,7 @@ class Instrumenter(Rewriter):
                 continue
             if region := regions.get(i):
                 yield from self._both_arms(flow, region, program.filename, joins[region.join])
-            if item.name == "UNARY_NOT" or item.arg is _with_locals:  # That constant stands for its call.
+            if item.name == "UNARY_NOT" or isinstance(item.arg, Ending):
                 yield [
                     *instructions(applying(arms.negated if item.name == "UNARY_NOT" else _with_locals), item)
                 ]
@@ -106,7 +106,7 @@ class Instrumenter(Rewriter):
 
     def _extracted(self, flow: Flow, region: Region, bound: Sequence[str]) -> types.CodeType:
         """It returns what it leaves on the stack, and its variables."""
-        ops: list[Op] = [("BUILD_TUPLE", region.left), ("LOAD_CONST", _with_locals), ("RETURN_VALUE",)]
+        ops: list[Op] = [("BUILD_TUPLE", region.left), ("LOAD_CONST", Ending(region.stored)), ("RETURN_VALUE",)]
         ending = [*instructions(ops, flow.items[region.branch])]
         return self.finished(flow.extracted(region, bound, ending)).code
 

@@ -97,6 +97,13 @@ class Region(NamedTuple):
     cells: list[Any]
 
 
+class Ending:
+    """A constant in an extracted function, that stands for handing back these variables."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+
 class Flow:
     """Where control can go in normalized code, exceptions aside. A place is an index into `items`."""
 
@@ -204,6 +211,8 @@ class Flow:
                 continue
             seen.add(i)
             item = self.items[i]
+            if isinstance(arg := getattr(item, "arg", None), Ending) and name in arg.names:
+                return True
             if not (isinstance(item, Instr) and "_FAST" in item.name and item.arg == name):
                 waiting += self._next(i)
             elif item.name != "STORE_FAST":
