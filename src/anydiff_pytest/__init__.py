@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--ad-backends",
         metavar="SPECS",
         help="the backends for the fixture ad_backend: names with commas between them, or a JSON list of "
-        "specs (default: all that are installed)",
+        "specs (default: those installed, but for any that must be named)",
     )
 
 
@@ -85,14 +85,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     import anydiff as ad
 
-    backends = _chosen(metafunc.config) or ad.available_backends()
+    backends = _chosen(metafunc.config) or [each for each in ad.available_backends() if each.by_default]
     ids = [backend.name if len(backend.to_dict()) == 1 else str(backend) for backend in backends]
     metafunc.parametrize("ad_backend", backends, ids=ids, indirect=True)
 
 
 @pytest.fixture
 def ad_backend(request: pytest.FixtureRequest) -> Backend:
-    """Each installed anydiff backend in turn, or those that `--ad-backends` names."""
+    """Each installed anydiff backend that is used `by_default`, in turn; or those that `--ad-backends` names."""
     import anydiff as ad
 
     return ad.backend(request.param)

@@ -48,7 +48,7 @@ def test_loading_the_plugin_imports_neither_anydiff_nor_numpy(tmp_path):
 @pytest.mark.parametrize(
     ("options", "ids"),
     [
-        ([], [backend.name for backend in ad.available_backends()]),
+        ([], [backend.name for backend in ad.available_backends() if backend.by_default]),
         (["--ad-backends", "AutoGrad, jax,autograd"], ["autograd", "jax"]),
         (['--ad-backends=[{"name": "jax", "mode": "forward"}, "fd"]'], ["Jax(mode='forward')", "finitediff"]),
     ],

@@ -51,6 +51,8 @@ class Backend:
     """False if it only evaluates `f` on plain arrays, the first time at `xs` itself."""
     prefers: ClassVar[Mode] = "reverse"
     """The cheaper mode when both take as many passes."""
+    by_default: ClassVar[bool] = True
+    """False if `check_rule` and the pytest fixture are to use it only when it is named."""
 
     def __init_subclass__(cls) -> None:
         BACKEND_CLASSES.append(cls)

@@ -180,7 +180,7 @@ def _row(answer: Answer, referee: Answer, label: str) -> Row:
 
 def _installed_hosts() -> list[Backend]:
     """The exact backends; first those already imported, and of those the ones that compile nothing."""
-    hosts = [backend for backend in registry.available_backends() if backend.exact]
+    hosts = [backend for backend in registry.available_backends() if backend.exact and backend.by_default]
     if not hosts:
         raise BackendUnavailableError(
             "First order is right, but second order needs an exact backend and none is installed.",
