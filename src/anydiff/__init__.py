@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from anydiff._wrappers.differentiate_with import DifferentiateWith
     from anydiff._wrappers.implicit import implicit
     from anydiff_autograd import Autograd
+    from anydiff_casadi import CasADi
     from anydiff_finitediff import ComplexStep, FiniteDiff
     from anydiff_jax import Jax
     from anydiff_torch import Torch
@@ -76,6 +77,7 @@ _LAZY = {
     "prepare": "anydiff._calls.prepare",
     "explain": "anydiff._calls.explain",
     "Autograd": "anydiff_autograd",
+    "CasADi": "anydiff_casadi",
     "ComplexStep": "anydiff_finitediff",
     "FiniteDiff": "anydiff_finitediff",
     "Jax": "anydiff_jax",
@@ -93,6 +95,7 @@ __all__ = [
     "BackendConfigError",
     "BackendSpec",
     "BackendUnavailableError",
+    "CasADi",
     "ComplexStep",
     "DifferentiateWith",
     "DifferentiationError",

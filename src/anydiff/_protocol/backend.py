@@ -138,6 +138,13 @@ class Backend:
         """
         raise NotImplementedError
 
+    def sparsity(self, f: Flat, xs: Arrays) -> tuple[Array, Array] | None:
+        """`(rows, columns)` of the Jacobian's entries that may not be zero, if the backend can read them off `f`.
+
+        They are NumPy's integers, and count through `ys` and `xs` end to end. `Sparse` otherwise takes products.
+        """
+        return None
+
     def bind(self, x: Coordinates) -> Backend:
         """This backend for one input, if it has options by entry of `x` or names entries in its messages."""
         return self

@@ -1,0 +1,223 @@
+"""The arrays of the backend: a shape, a column of CasADi's scalars, and the NumPy value if it is known."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from anydiff.extend import Escapes, errors
+from anydiff_casadi import _limits
+from anydiff_casadi._trace import Trace, Variable
+
+
+class NeedsValue(errors.UntraceableError):
+    """Code asked for the numbers in a traced array."""
+
+
+@functools.cache
+def namespace() -> Any:
+    """Imported late, since its functions make these arrays."""
+    return importlib.import_module("anydiff_casadi._namespace").xp
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: getattr(namespace(), name)(self, *args, **options)
+
+
+def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
+    def apply(self: SXArray, other: Any) -> Any:
+        if not isinstance(other, (SXArray, float, int, complex, np.ndarray, np.generic)):
+            return NotImplemented
+        function = getattr(namespace(), name)
+        return function(other, self) if is_reflected else function(self, other)
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(name), _operator(name, is_reflected=True)
+
+
+class SXArray:
+    """It is one of three things, and never changes.
+
+    - A constant has a value and no trace.
+    - In an uncompiled call, an array of floats that depends on `x` has both.
+    - While compiling, an array that depends on an argument has a trace and no value.
+
+    Whatever its dtype, its scalars are doubles, in C order.
+    """
+
+    __slots__ = ("dtype", "expression", "shape", "trace", "value", "variable", "weak_type")
+    __array_ufunc__ = None  # NumPy's operators then leave it to ours.
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], value: Any, trace: Trace | None, expression: Any
+    ) -> None:
+        self.shape, self.dtype, self.value, self.trace = shape, dtype, value, trace
+        self.expression = expression
+        """Its scalars, or a function that makes them when `sx` is first read."""
+        self.variable: Variable | None = None
+        self.weak_type = False
+        """Whether it stands for a Python number, which takes the precision of the arrays that it meets."""
+
+    @property
+    def sx(self) -> Any:
+        if self.expression is None:
+            self.expression = _column(self.value)
+        elif type(self.expression) is not ca.SX:
+            self.expression = self.expression()
+        return self.expression
+
+    @property
+    def is_differentiated(self) -> bool:
+        return self.trace is not None and self.trace.is_differentiated and self.dtype.kind == "f"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        if self.value is None:
+            return f"SXArray({self.dtype}{list(self.shape)})"
+        return f"SXArray({self.value!r}{', traced' if self.trace else ''})"
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return namespace()
+
+    def known(self) -> Any:
+        """Its value, for a use that has no derivative."""
+        if self.value is None:
+            raise NeedsValue(
+                f"`<f>` needs a value that is not known while compiling: {Escapes.locate('a branch or a mask')}",
+                "Choose with `where`, or give the backend compile=False.",
+            )
+        return self.value
+
+    def _released(self) -> Any:
+        """Its value, for a use that would lose a derivative."""
+        if self.value is not None and operand(self).trace is not None:
+            raise NeedsValue(
+                f"`<f>` turns a traced value into plain numbers: {Escapes.locate('a conversion')}",
+                "Use `anydiff.namespace(x)`, or wrap that code: `ad.DifferentiateWith(g, ad.FiniteDiff())`.",
+            )
+        return self.known()
+
+    def __bool__(self) -> bool:
+        return bool(self.known())
+
+    def __int__(self) -> int:
+        return int(self.known())
+
+    def __index__(self) -> int:
+        return range(self.known()).stop
+
+    def __float__(self) -> float:
+        return float(self._released())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._released(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.array(self._released()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return np.empty(0).__dlpack_device__()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[SXArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def reshape(self, *shape: Any) -> Any:
+        return namespace().reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    device = "cpu"
+    __getitem__ = _method("index")
+    __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "bitwise_invert"))
+    T, mT, real, imag = map(property, map(_method, ("transpose", "matrix_transpose", "real", "imag")))
+    astype, conj, ravel, dot = map(_method, ("astype", "conj", "ravel", "dot"))
+    sum, prod, mean, max, min = map(_method, ("sum", "prod", "mean", "max", "min"))
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lt__, __gt__ = _operators("less")
+    __le__, __ge__ = _operators("less_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+
+
+def _column(value: Any) -> Any:
+    if value.dtype.kind == "c":
+        raise _limits.complex_value()
+    return (
+        ca.SX(value.item() + 0.0) if value.size == 1 else ca.SX(ca.DM(value.astype(float).ravel().tolist()))
+    )
+
+
+def constant(value: Any) -> SXArray:
+    """For a NumPy array or scalar."""
+    return SXArray(value.shape, value.dtype, value, None, None)
+
+
+def traced(shape: tuple[int, ...], dtype: Any, value: Any, trace: Trace | None, expression: Any) -> SXArray:
+    """The result of an operation. It is a constant if nothing about it could vary or have a derivative."""
+    if 0 in shape:
+        return constant(np.zeros(shape, dtype))
+    if value is not None and (trace is None or dtype.kind in "biu"):
+        return constant(value)
+    if dtype.kind == "c":
+        raise _limits.complex_value()
+    return SXArray(shape, dtype, value, trace, expression)
+
+
+def symbol(trace: Trace, like: Any, value: Any = None, parent: Variable | None = None) -> SXArray:
+    """A new input of `trace`, with the shape and dtype of `like`."""
+    shape, dtype = tuple(like.shape), np.dtype(like.dtype)
+    if dtype.kind == "c":
+        raise _limits.complex_input()
+    trace.spend(math.prod(shape))
+    trace.variables.append(variable := Variable(shape, value, parent))
+    result = traced(shape, dtype, value, trace, variable.symbols[0])
+    result.weak_type = getattr(like, "weak_type", False)
+    return result
+
+
+def operand(a: Any) -> SXArray:
+    """An array for a number, a NumPy array or nested lists. One that has outlived its trace is a constant."""
+    if type(a) is SXArray:
+        return a if a.trace is None or not a.trace.is_closed else constant(a.known())
+    if isinstance(a, (list, tuple)) and _holds_array(a):
+        return operand(namespace().stack(a))
+    result = constant(np.array(a))  # A copy, since its owner may write to it later.
+    result.weak_type = type(a) in (int, float, complex)
+    return result
+
+
+def _holds_array(a: Any) -> bool:
+    return type(a) is SXArray or (isinstance(a, (list, tuple)) and any(map(_holds_array, a)))
+
+
+def column_of(arrays: Any) -> Any:
+    """The scalars of `arrays`, end to end."""
+    return arrays[0].sx if len(arrays) == 1 else ca.vcat([ca.SX(0, 1), *[a.sx for a in arrays if a.size]])

@@ -1,0 +1,58 @@
+"""Compiling: a function runs once on symbols, and later calls evaluate one flat `Function` of scalars."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from anydiff.extend import Arrays
+from anydiff_casadi._array import SXArray, constant, operand, symbol
+from anydiff_casadi._executable import Executable
+from anydiff_casadi._trace import Trace
+
+
+class Jitted:
+    """`f`, compiled for each signature that it meets. Inside another trace it is simply run."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self._f, self._lock = f, threading.RLock()
+        self._executables: dict[Hashable, Executable | None] = {}
+
+    def __call__(self, *given: Any) -> Arrays:
+        arrays = [operand(a) for a in given]
+        if not any(a.trace for a in arrays) and (executable := self.executable(arrays)):
+            return [*map(constant, executable([a.value for a in arrays]))]
+        return self._f(*arrays)  # type: ignore[no-any-return]
+
+    def executable(self, arrays: list[SXArray]) -> Executable | None:
+        """`None` if `f` closes over a traced value."""
+        key = tuple([(a.shape, a.dtype, a.weak_type) for a in arrays])
+        if key not in self._executables:
+            with self._lock:
+                self._executables[key] = self._executables.get(key) or self._compiled(arrays)
+        return self._executables[key]
+
+    def _compiled(self, arrays: list[SXArray]) -> Executable | None:
+        with Trace(is_differentiated=False) as trace:
+            inputs = [symbol(trace, a) for a in arrays]
+            for a, variable in zip(inputs, trace.variables, strict=True):
+                a.variable = variable if a.trace else None
+            outputs = [operand(y) for y in self._f(*inputs)]
+        if trace.outer or any(y.trace not in (None, trace) for y in outputs):
+            return None
+        return Executable(trace.variables, outputs, trace.callbacks)
+
+
+class OnNumPy:
+    """A `Jitted` function for one signature, between NumPy arrays."""
+
+    def __init__(self, jitted: Jitted) -> None:
+        self._jitted = jitted
+        self.executable: Executable | None = None
+        """Set by the first call."""
+
+    def __call__(self, *arrays: Any) -> Arrays:
+        if self.executable is None:
+            self.executable = self._jitted.executable([operand(a) for a in arrays])
+        return self.executable(arrays) if self.executable else self._jitted(*arrays)

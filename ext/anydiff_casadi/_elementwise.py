@@ -1,0 +1,185 @@
+"""Functions of single entries. Each is NumPy's on the values, and one call into CasADi on whole columns."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from anydiff_casadi._array import SXArray, constant, operand, traced
+from anydiff_casadi._shapes import broadcast_to, moved
+from anydiff_casadi._trace import join
+
+Formula = Callable[..., Any]
+
+
+def _unary(op: int) -> Formula:
+    return functools.partial(ca.SX.unary, op)  # It takes a tenth of the time of `ca.sin` and the like.
+
+
+def _binary(op: int) -> Formula:
+    return functools.partial(ca.SX.binary, op)
+
+
+_add, _subtract, _multiply, _divide = map(_binary, (ca.OP_ADD, ca.OP_SUB, ca.OP_MUL, ca.OP_DIV))
+_less, _less_equal, _equal = map(_binary, (ca.OP_LT, ca.OP_LE, ca.OP_EQ))
+_and, _or, _if, _constpow = map(_binary, (ca.OP_AND, ca.OP_OR, ca.OP_IF_ELSE_ZERO, ca.OP_CONSTPOW))
+_not, _floor, _ceil = map(_unary, (ca.OP_NOT, ca.OP_FLOOR, ca.OP_CEIL))
+_ZERO, _HALF, _ONE, _INFINITY = map(ca.SX, (0.0, 0.5, 1.0, math.inf))
+_PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    """Neither the value nor any derivative of the operand that is not taken gets through, even as NaN."""
+    return _add(_if(condition, a), _if(_not(condition), b))
+
+
+def _is_number(a: Any) -> Any:
+    """Not `a == a`, which CasADi takes for true."""
+    return _less_equal(a, _INFINITY)
+
+
+def _is_equal(a: Any, b: Any) -> Any:
+    is_same = _equal(a, b)
+    return is_same if a.is_constant() or b.is_constant() else _and(is_same, _is_number(a))
+
+
+def _extreme(a: Any, b: Any, if_less: Any, if_greater: Any) -> Any:
+    """The mean shares the derivative at a tie, and passes on NaN, which CasADi's `fmax` drops."""
+    is_less, is_greater = _less(a, b), _less(b, a)
+    mean = _if(_not(_or(is_less, is_greater)), _add(_multiply(_HALF, a), _multiply(_HALF, b)))
+    return _add(_add(_if(is_less, if_less), _if(is_greater, if_greater)), mean)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    rest = ca.SX.binary(ca.OP_FMOD, a, b)
+    return _add(rest, _if(_less(_multiply(rest, ca.SX.unary(ca.OP_SIGN, b)), _ZERO), b))
+
+
+def _quotient(a: Any, b: Any) -> Any:
+    """CasADi takes anything over a constant zero for plus infinity."""
+    if not b.has_zeros():
+        return _divide(a, b)
+    is_zero = _equal(b, _ZERO)
+    return _select(is_zero, _multiply(a, _INFINITY), _divide(a, b))
+
+
+def _power(a: Any, b: Any) -> Any:
+    if b.is_constant():
+        return ca.SX.binary(ca.OP_POW, a, b)
+    # At a base of zero, the slopes `b * a ** (b - 1)` and `log(a) * a ** b` would be zero times infinity.
+    is_zero = _equal(a, _ZERO)
+    at_zero = _constpow(_if(_and(is_zero, b), a), b)
+    return _select(is_zero, at_zero, ca.SX.binary(ca.OP_POW, _add(a, is_zero), b))
+
+
+def _truncated(a: Any) -> Any:
+    return _select(_less(a, _ZERO), _ceil(a), _floor(a))
+
+
+def _example(a: SXArray) -> Any:
+    """What stands for `a` when NumPy works out a dtype."""
+    return _PYTHON[a.dtype.kind](1) if a.weak_type else np.ones((), a.dtype)
+
+
+def elementwise(function: Callable[..., Any], formula: Formula, *, is_step: bool = False) -> Formula:
+    """NumPy's `function` as a `formula` of columns. It `is_step` if its derivative is zero."""
+
+    def apply(*given: Any) -> SXArray:
+        arrays = [operand(a) for a in given]
+        trace = join([a.trace for a in arrays])
+        if any(a.value is None for a in arrays):
+            with np.errstate(all="ignore"):
+                value, dtype = None, np.asarray(function(*map(_example, arrays))).dtype
+            shape = np.broadcast_shapes(*{a.shape for a in arrays})
+        else:
+            value = np.asarray(function(*[a.value.item() if a.weak_type else a.value for a in arrays]))
+            shape, dtype = value.shape, value.dtype
+        if trace is None or 0 in shape or (value is not None and (is_step or dtype.kind == "b")):
+            result = constant(np.zeros(shape, dtype) if value is None else value)
+        else:
+            trace.spend(math.prod(shape))
+            sx = formula(*[(a if a.size == 1 else broadcast_to(a, shape)).sx for a in arrays])
+            # A sum of booleans is a boolean.
+            result = traced(
+                shape, dtype, value, trace, _or(sx, _ZERO) if function is np.add and dtype == bool else sx
+            )
+        result.weak_type = dtype.kind != "b" and all(a.weak_type for a in arrays)
+        return result
+
+    return apply
+
+
+_chosen = elementwise(np.where, _select)
+
+
+def where(condition: Any, a: Any, b: Any, /) -> Any:
+    condition, a, b = operand(condition), operand(a), operand(b)
+    if condition.value is None:
+        return _chosen(condition, a, b)
+    dtype = np.result_type(_example(a), _example(b))
+    return moved(functools.partial(np.where, condition.value), astype(a, dtype), astype(b, dtype))
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    x, dtype = operand(x), np.dtype(dtype)
+    if dtype == x.dtype and not x.weak_type:
+        return x
+    if x.value is not None:
+        return traced(x.shape, dtype, x.value.astype(dtype), x.trace, x.trace and x.sx)
+    if dtype.kind == "b":
+        return FUNCTIONS["not_equal"](x, 0)
+    is_rounded = dtype.kind in "iu" and x.dtype.kind == "f"
+    return traced(x.shape, dtype, None, x.trace, _truncated(x.sx) if is_rounded else x.sx)
+
+
+def _bitwise(function: Callable[..., Any], formula: Formula) -> Formula:
+    """CasADi has these for booleans only."""
+    apply = elementwise(function, formula)
+    return lambda *given: apply(*[a if a.dtype == bool else a.known() for a in map(operand, given)])
+
+
+_SAME_NAME = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+_FORMULAS: dict[str, Formula] = {
+    **{name: _unary(getattr(ca, f"OP_{name.upper()}")) for name in _SAME_NAME.split()},
+    "negative": _unary(ca.OP_NEG),
+    "abs": _unary(ca.OP_FABS),
+    "add": _add,
+    "subtract": _subtract,
+    "multiply": _multiply,
+    "divide": _quotient,
+    "pow": _power,
+    "remainder": _remainder,
+    "atan2": _binary(ca.OP_ATAN2),
+    "maximum": lambda a, b: _extreme(a, b, b, a),
+    "minimum": lambda a, b: _extreme(a, b, a, b),
+}
+_STEPS: dict[str, Formula] = {
+    "floor": _floor,
+    "ceil": _ceil,
+    "sign": _unary(ca.OP_SIGN),
+    "isnan": lambda a: _not(_is_number(a)),
+    "equal": _is_equal,
+    "not_equal": lambda a, b: _not(_is_equal(a, b)),
+    "less": _less,
+    "less_equal": _less_equal,
+    "greater": lambda a, b: _less(b, a),
+    "greater_equal": lambda a, b: _less_equal(b, a),
+}
+_BITWISE: dict[str, Formula] = {
+    "bitwise_and": _and,
+    "bitwise_or": _or,
+    "bitwise_xor": _binary(ca.OP_NE),
+    "bitwise_invert": _not,
+}
+FUNCTIONS: dict[str, Formula] = {
+    **{name: elementwise(getattr(np, name), formula) for name, formula in _FORMULAS.items()},
+    **{name: elementwise(getattr(np, name), formula, is_step=True) for name, formula in _STEPS.items()},
+    **{name: _bitwise(getattr(np, name), formula) for name, formula in _BITWISE.items()},
+    "where": where,
+    "astype": astype,
+}
