@@ -9,14 +9,14 @@ import pytest
 import anydiff as ad
 from anydiff.testing import check_backend, check_rule
 
-EXPECTED = os.environ.get("ANYDIFF_EXPECTED", "jax torch autograd finitediff complexstep").split()
+EXPECTED = os.environ.get("ANYDIFF_EXPECTED", "jax torch autograd casadi finitediff complexstep").split()
 REAL = [name for name in EXPECTED if name != "complexstep"]
 X = np.array([0.5, 2.0])
 
 
 def test_exactly_the_expected_backends_are_installed():
     assert sorted(backend.name for backend in ad.available_backends()) == sorted(EXPECTED)
-    for name in {"jax", "torch", "autograd"} - set(EXPECTED):
+    for name in {"jax", "torch", "autograd", "casadi"} - set(EXPECTED):
         assert importlib.util.find_spec(name) is None
         with pytest.raises(ad.BackendUnavailableError, match="pip install"):
             ad.gradient(abs, name, 1.0)

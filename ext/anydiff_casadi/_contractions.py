@@ -40,7 +40,7 @@ def matmul(a: Any, b: Any, /) -> Any:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: the shapes {a.shape} and {b.shape} do not fit.")
     dtype, length = np.result_type(a.dtype, b.dtype), a.shape[-1]
-    if b.ndim > 2 or not a.size or not b.size or dtype == bool:
+    if b.ndim > 2 or not a.size or not b.size or dtype.kind == "b":
         return _stacked_product(a, b, dtype)
     rows, columns = a.size // length, b.size // length
     trace.spend(2 * min(_nonzeros(a) * columns, _nonzeros(b) * rows))

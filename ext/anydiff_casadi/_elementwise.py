@@ -106,7 +106,7 @@ def elementwise(function: Callable[..., Any], formula: Formula, *, is_step: bool
             sx = formula(*[(a if a.size == 1 else broadcast_to(a, shape)).sx for a in arrays])
             # A sum of booleans is a boolean.
             result = traced(
-                shape, dtype, value, trace, _or(sx, _ZERO) if function is np.add and dtype == bool else sx
+                shape, dtype, value, trace, _or(sx, _ZERO) if function is np.add and dtype.kind == "b" else sx
             )
         result.weak_type = dtype.kind != "b" and all(a.weak_type for a in arrays)
         return result
@@ -140,7 +140,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 def _bitwise(function: Callable[..., Any], formula: Formula) -> Formula:
     """CasADi has these for booleans only."""
     apply = elementwise(function, formula)
-    return lambda *given: apply(*[a if a.dtype == bool else a.known() for a in map(operand, given)])
+    return lambda *given: apply(*[a if a.dtype.kind == "b" else a.known() for a in map(operand, given)])
 
 
 _SAME_NAME = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"

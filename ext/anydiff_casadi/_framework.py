@@ -11,7 +11,7 @@ from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Spec, 
 from anydiff_casadi import _compile, _primitive, _scan, _transforms
 from anydiff_casadi._array import NeedsValue, SXArray, constant, symbol
 from anydiff_casadi._backend import CasADi
-from anydiff_casadi._namespace import xp
+from anydiff_casadi._namespace import SPECIAL, xp
 from anydiff_casadi._trace import Trace
 
 _NUMPY = Framework()
@@ -32,6 +32,9 @@ class CasADiFramework(Framework):
 
     def namespace(self, like: Array) -> Any:
         return xp
+
+    def special(self) -> Any:
+        return SPECIAL
 
     def adopt(self, a: Array, device: Any = None, *, copy: bool = False) -> Array:
         return constant(

@@ -10,7 +10,9 @@ MAX_PASSES = 30_000_000
 """Likewise, in all the passes of a derivative that is compiled."""
 
 _ADVICE = "Use `Jax()`, `Torch()` or `Autograd()`, or let `Auto()` choose."
-_LACKING = ("fft.", "linalg.eig")
+_LACKING = frozenset(
+    {"linalg.eig", "linalg.eigvals", "nextafter", "bitwise_left_shift", "bitwise_right_shift"}
+)
 
 
 def complex_input() -> errors.UnsupportedInputError:
@@ -37,7 +39,7 @@ def cost(workload: Workload) -> Cost | str:
         return "CasADi has no complex numbers"
     if workload.scalars > MAX_SCALARS:
         return f"CasADi would spell it out in {workload.scalars:,} operations on single numbers"
-    if lacking := sorted(name for name in workload.names if name.startswith(_LACKING)):
+    if lacking := sorted(workload.names & _LACKING):
         return f"CasADi has no `{lacking[0]}`"
     start = 0.0 if "casadi" in sys.modules else 0.15
     return Cost(

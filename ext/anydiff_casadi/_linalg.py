@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from anydiff.extend import complete_namespace
 from anydiff_casadi._array import constant, namespace, operand, traced
 
 
+@functools.cache
 def _derived() -> Any:
     """The derived `linalg`, which calls no function of this file."""
     xp = namespace()
@@ -44,5 +46,7 @@ def _solve(a: Any, b: Any) -> Any:
     return namespace().stack([s * b[0] - q * b[1], p * b[1] - r * b[0]]) / (p * s - q * r)
 
 
-solve = _beside_numpy("solve", _solve)
-cholesky = _beside_numpy("cholesky", lambda a, **options: _derived().cholesky(a, **options))
+FUNCTIONS = {
+    "solve": _beside_numpy("solve", _solve),
+    "cholesky": _beside_numpy("cholesky", lambda a, **options: _derived().cholesky(a, **options)),
+}

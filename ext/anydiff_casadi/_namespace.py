@@ -6,10 +6,11 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
 from anydiff.extend import complete_namespace
-from anydiff_casadi import _contractions, _elementwise, _linalg, _shapes
+from anydiff_casadi import _contractions, _elementwise, _linalg, _shapes, _spectra
 from anydiff_casadi._array import SXArray, constant, operand
 
 _DTYPES = (
@@ -56,6 +57,15 @@ def _part(name: str) -> Callable[[Any], Any]:
     return apply
 
 
+def _erf(x: Any, /) -> Any:
+    import scipy.special  # Only code that has called it comes here.
+
+    return scipy.special.erf(x)
+
+
+SPECIAL = types.SimpleNamespace(erf=_elementwise.elementwise(_erf, lambda a: ca.SX.unary(ca.OP_ERF, a)))
+"""SciPy computes its other special functions, which a compiled call calls back for."""
+
 _OWN = {
     **{name: np.dtype(name) for name in _DTYPES.split()},
     **{name: getattr(_shapes, name) for name in _SHAPES.split()},
@@ -69,6 +79,7 @@ _OWN = {
     "sum": _contractions.sum,
     "matmul": _contractions.matmul,
 }
+_LINALG = types.SimpleNamespace(**_linalg.FUNCTIONS, **_spectra.FUNCTIONS)
 xp = complete_namespace(
-    types.SimpleNamespace(**_OWN, linalg=_linalg, primitives=tuple(_OWN), __name__="anydiff_casadi.namespace")
+    types.SimpleNamespace(**_OWN, linalg=_LINALG, primitives=tuple(_OWN), __name__="anydiff_casadi.namespace")
 )

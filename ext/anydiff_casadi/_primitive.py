@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import casadi as ca
@@ -56,7 +57,7 @@ def bind(host: Framework, rule: Rule, given: Arrays) -> Arrays:
     specs = rule.outputs()
     if any(spec.is_complex for spec in specs):
         raise _limits.complex_value()
-    call = _Call(host, rule, xs, specs, values)
+    call = _Call(host, rule, trace, xs, values)
     trace.callbacks.append(call)
     trace.spend(sum(spec.size for spec in specs))
     columns = call.call([x.sx for x in xs if x.trace])
@@ -80,15 +81,16 @@ class _Call(ca.Callback):  # type: ignore[misc]
     """
 
     def __init__(
-        self, host: Framework, rule: Rule, xs: list[SXArray], specs: Sequence[Spec], values: Arrays | None
+        self, host: Framework, rule: Rule, trace: Trace, xs: list[SXArray], values: Arrays | None
     ) -> None:
         super().__init__()
-        self._host, self._rule, self._specs, self._has_run = host, rule, specs, values is not None
+        self._host, self._rule, self._specs, self._has_run = host, rule, rule.outputs(), values is not None
+        self._trace = weakref.ref(trace)
         self._known = [x.value for x in xs]
         self._traced = [i for i, x in enumerate(xs) if x.trace]
         self._active = tuple([i for i, x in enumerate(xs) if x.is_differentiated])
         self._inputs = [Spec(x.shape, x.dtype.name) for x in xs]
-        self.values = values or [None] * len(specs)
+        self.values = values or [None] * len(self._specs)
         self._used: set[int] = set()
         self._derivatives: list[Any] = []
         self.construct("rule", {})
@@ -147,6 +149,9 @@ class _Call(ca.Callback):  # type: ignore[misc]
         return self._rule.pushforward(self._host, xs, ys, [given.get(i) for i in range(len(xs))])
 
     def _pullback(self, xs: Arrays, ys: Arrays, seeds: Arrays) -> Arrays:
+        # CasADi asks once. More outputs may be read by then, by the rest of the run or by a higher derivative.
+        if self._rule.reads_outputs or ((trace := self._trace()) and not trace.is_closed):
+            self._used.update(range(len(seeds)))
         dys = [dy if i in self._used and self._specs[i].is_inexact else None for i, dy in enumerate(seeds)]
         dxs = self._rule.pullback(self._host, xs, ys, dys, self._active)
         return [dxs[i] for i in self._traced]
@@ -163,7 +168,6 @@ class _Call(ca.Callback):  # type: ignore[misc]
             ys = []
             if self._rule.reads_outputs:
                 ys = [symbol(trace, spec, y) for spec, y in zip(self._specs, self.values, strict=True)]
-                self._used.update(range(len(ys)) if is_forward else ())
             else:
                 columns += [ca.SX(spec.size, 1) for spec in self._specs]
             seeds = [symbol(trace, spec) for spec in sources]

@@ -136,16 +136,14 @@ def sparsity(f: Flat, xs: Arrays) -> tuple[Array, Array] | None:
     return np.array(rows, int), np.array(indices, int)
 
 
-@functools.lru_cache(maxsize=64)
-def _identity(size: int) -> Any:
-    x = ca.SX.sym("x", size)
-    return ca.Function(
-        "stop_gradient", [x], [x], {"never_inline": True, "is_diff_in": [False], "is_diff_out": [False]}
-    )
+_SCALARS = [ca.SX.sym(name) for name in ("x", "y", "seed")]
+_NO_SLOPES = {name: ca.Function(name, _SCALARS, [ca.SX(0)]) for name in ("fwd1_stop", "adj1_stop")}
+_STOP = ca.Function("stop", _SCALARS[:1], _SCALARS[:1], {"never_inline": True, "cache": _NO_SLOPES})
+"""The identity, with its derivatives given in advance. The option `is_diff_in` is ignored in forward mode."""
 
 
 def stop_gradient(a: SXArray) -> SXArray:
     a = operand(a)
     if a.value is not None:
         return constant(a.value)
-    return traced(a.shape, a.dtype, None, a.trace, _identity(a.size)(a.sx)) if a.is_differentiated else a
+    return traced(a.shape, a.dtype, None, a.trace, _STOP.map(a.size)(a.sx.T).T) if a.is_differentiated else a

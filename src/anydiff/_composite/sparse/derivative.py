@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from anydiff._calls.operation import Composite, Inputs, Operation
-from anydiff._composite.sparse.kernels import Products, refuse_half_precision
+from anydiff._composite.sparse.kernels import Products, Structure, refuse_half_precision
 from anydiff._composite.sparse.runs import (
     FormChanged,
     Outcome,
     read_outcome,
     refuse_transformed,
     running,
+    running_alone,
 )
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Backend, Mode
@@ -66,11 +67,19 @@ class LinearMap:
         self.exact = outer.exact and inner.exact
         self.differences_twice = self.symmetric and not inner.exact and inner == outer
         self.entrywise = self.differences_twice and type(outer).hessian_entries is not Backend.hessian_entries
+        self._reads_structure = outer == inner and type(outer).sparsity is not Backend.sparsity
         self.scales = not outer.exact and getattr(outer, "step", None) is None
         compiles = (backend if self.symmetric else outer).compiles() != "never"
         self.compiles = compiles and self.whole.prepared
         # A compiler, even one that takes an operation at a time, starts anew for each size of batch.
         self._pads = self.compiles or not framework_for(outer).mutable
+
+    def structure(self, call: Inputs) -> tuple[Array, Array] | None:
+        """The rows and columns of the entries, if the backend can tell them without products."""
+        if not self._reads_structure:
+            return None
+        _, *found = running_alone(Structure(self.whole.operator.order, self.form), self.whole)(call)
+        return (found[0], found[1]) if found else None
 
     def has_mode(self, mode: Mode, call: Inputs) -> bool:
         """Whether a product in `mode` takes one pass."""

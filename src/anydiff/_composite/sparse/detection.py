@@ -1,4 +1,4 @@
-"""Finding a pattern from products alone.
+"""Finding a pattern from products alone, unless the backend can read it off the function.
 
 The columns are cut into a few blocks, and a random seed on each shows which rows it reaches. Blocks that
 share no row are then cut again and probed together, until they are single columns.
@@ -47,6 +47,8 @@ def pattern_near(point: Point) -> Pattern:
         try:
             if point.derivative.entrywise:
                 return Entrywise(near, patterns.empty(point.form.shape))(near)[0].pattern(point.form.shape)
+            if (structure := point.derivative.structure(near.call)) is not None:
+                return patterns.from_entries(*structure, point.form.shape)
             mode: Mode = "forward" if point.can("forward") else "reverse"
             floor = 0.0 if point.derivative.exact else check.measure_noise(near, mode).floor(near, False)
             return Search(near, mode, floor, counts_nan=False).run(np.arange(point.form.sizes(mode)[1]))

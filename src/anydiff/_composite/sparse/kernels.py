@@ -151,6 +151,24 @@ class Products:
         return evaluate
 
 
+@dataclasses.dataclass(frozen=True)
+class Structure:
+    """`(form, rows, columns)` as the backend reads them off the function; `(form,)` if it cannot."""
+
+    order: int
+    form: Form
+
+    def __call__(self, backend: Backend, x: Layout) -> Evaluate:
+        slope = FirstDerivative(gradient, backend, x) if self.order == 2 else None
+
+        def evaluate(f: Function, xs: Arrays, _: None) -> Results:
+            paired = functools.partial(slope, f) if slope else f
+            found = (slope.outer if slope else backend).sparsity(lambda xs: paired(xs)[0], xs)
+            return [(self.form, found or ())], ()
+
+        return evaluate
+
+
 def _by_stencil(stencil: stencils.Stencil, f: Function, xs: Arrays, seeds: Array) -> Results | None:
     """Products with the Hessian, if the backend has formulas of its own for them."""
     products = []
