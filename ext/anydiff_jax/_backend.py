@@ -94,6 +94,7 @@ class Jax(Backend):
             return (
                 f"XLA would take minutes over its {workload.length:,} operations, which form no regular loop"
             )
-        # An operation in a loop costs about 0.1 µs, and a call back to Python 300 µs.
-        call = 2e-5 + 1.5e-7 * workload.operations + 1e-9 * workload.scalars + 3e-4 * workload.callbacks
+        # An operation in a loop costs 0.15 µs, or with matrices 0.5 µs, and a call back to Python 300 µs.
+        each = 5e-7 if "matmul" in workload.names else 1.5e-7
+        call = 2e-5 + each * workload.operations + 1e-9 * workload.scalars + 3e-4 * workload.callbacks
         return Cost(0.8 + 6e-3 * workload.length, call)

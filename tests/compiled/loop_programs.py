@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 SCALARS = ["a", "b", "c", "model.state"]
+TARGETS = ["u[i]", "v[j]", "table[j % 6, i]", "u[0]"]
 PROLOGUE = """
 class Model:
     def __init__(self, x):
@@ -45,8 +46,19 @@ class Writer:
         return chosen() if callable(chosen) else chosen
 
     def atom(self):
-        indexed = ["u[i]", "u[i - 1]", "v[j]", "v[23 - i]", "data[i]", "FIXED[j]", "table[j % 6, i]", "x[i % 4]"]
-        return self.pick(*SCALARS, *indexed, "history[-1]", "history[-2]", "x[0]", "x[1]", "x[2]", "0.7", "0.1 * i")
+        indexed = [
+            "u[i]",
+            "u[i - 1]",
+            "v[j]",
+            "v[23 - i]",
+            "data[i]",
+            "FIXED[j]",
+            "table[j % 6, i]",
+            "x[i % 4]",
+        ]
+        return self.pick(
+            *SCALARS, *indexed, "history[-1]", "history[-2]", "x[0]", "x[1]", "x[2]", "0.7", "0.1 * i"
+        )
 
     def value(self, depth=2):
         if not depth:
@@ -87,7 +99,7 @@ class Writer:
         simple = [
             lambda: [f"{self.pick(*SCALARS)} = {self.value()}"],
             lambda: [f"{self.pick(*SCALARS)} += 0.1 * {self.value(1)}"],
-            lambda: [f"{self.pick('u[i]', 'v[j]', 'table[j % 6, i]', 'u[0]')} {self.pick('=', '+=')} 0.3 * {self.value()}"],
+            lambda: [f"{self.pick(*TARGETS)} {self.pick('=', '+=')} 0.3 * {self.value()}"],
             lambda: [f"history.append({self.value()})"],
             lambda: ["count += 1"],
             lambda: [f"v[1:-1] += 0.1 * np.sin(v[2:] - v[:-2] * {self.atom()})"],
@@ -101,7 +113,9 @@ class Writer:
             return self.pick(*simple)
 
         def block(loops=loops):
-            lines = [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth - 1, loops)]
+            lines = [
+                line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth - 1, loops)
+            ]
             return ["    " + line for line in lines]
 
         nested = [

@@ -162,7 +162,7 @@ class Operation:
         """A recording of this call, if it has only NumPy values."""
         arguments, arrays = self._read(inputs, floats=True)
         is_plain = arguments.x.active and all(framework_of(a) is NUMPY for a in arrays)
-        return attempt(self.f, arguments, arrays, self.budget.guarded) if is_plain else None
+        return attempt(self.f, arguments, arrays, self.budget.lessons) if is_plain else None
 
     def _record(self, key: Hashable, arguments: Arguments, arrays: Arrays) -> Attempt | None:
         is_plain = arguments.x.active and all(framework_of(a) is NUMPY for a in arrays)
@@ -172,7 +172,7 @@ class Operation:
         if is_again and not self.budget.spend():
             self.obstacle = self._paths.get(key, Paths(arguments, self.budget)).cause()
             return None
-        return attempt(self.f, arguments, arrays, self.budget.guarded)
+        return attempt(self.f, arguments, arrays, self.budget.lessons)
 
     def _recorded(self, key: Hashable, attempt: Attempt, inputs: Inputs) -> Any:
         """The result from a recording, which is compiled and kept if it can be. `MISS` if it cannot be used."""
@@ -193,7 +193,7 @@ class Operation:
                 self._paths[key] = Paths(arguments, budget)  # The next call is no first one to be checked.
                 self.warn_uncompiled(obstacle)
             budget.has_settled = True
-            return result
+            return MISS if recording.is_hasty and not doubts.is_finite(result) else result
         progress.now(f"compiling {workload.length:,} operations on {backend}")
         compiled = outcome(self._compiled, arguments, arrays, True, inputs, attempt)
         path = (
@@ -208,6 +208,9 @@ class Operation:
             self.obstacle = blame.obstacle(path, framework)
             return MISS
         assert not isinstance(compiled, Exception)
+        if recording.is_hasty and not doubts.is_finite(compiled[1]):
+            budget.lessons.is_careful = True
+            return self._first(key, arguments, arrays, True, inputs)
         with self._lock:
             paths = self._paths.setdefault(key, Paths(arguments, budget))
             paths.add(path)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from anydiff._calls import progress
+from anydiff._calls.doubts import is_finite
 from anydiff._calls.signatures import MISS
+from anydiff._program.lessons import Lessons
 from anydiff._program.program import Program
 from anydiff._program.replay import replay
 from anydiff._program.workload import workload_of
@@ -58,13 +60,13 @@ def _inputs(arguments: Arguments, arrays: Arrays) -> list[Array]:
     return [*placed[:active], *arguments.constants(placed)]
 
 
-def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, guarded: set[Hashable]) -> Attempt:
+def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons: Lessons) -> Attempt:
     from anydiff._numpy.recording import record
 
     progress.now("recording a run")
     before = generators.state()
     with shapes.recording(fresh=True) as found:
-        result = record(f, arguments, _inputs(arguments, arrays), guarded, generators.rewinder())
+        result = record(f, arguments, _inputs(arguments, arrays), lessons, generators.rewinder())
     if result is None or isinstance(result, str):
         return Attempt(arguments, arrays, None, None, result, found)
     if generators.state() != before:
@@ -110,14 +112,14 @@ class Path:
         self.reads = [*recording.reads, *(read for read in recording.late if read.check(True))]
         self.checks = [read.check for read in self.reads]
         self.guard = recording.guards and _guard(recording.guards, backend, first)
-        self.assumed = recording.assumed
+        self.assumed, self.is_hasty = recording.assumed, recording.is_hasty
 
 
 class Budget:
     """How many more times one operation may record its function for calls that it had been prepared for."""
 
     def __init__(self) -> None:
-        self.guarded: set[Hashable] = set()
+        self.lessons = Lessons()
         self.calls = itertools.count()
         self._left: float = _MOST_PATHS
         self._counted = 0
@@ -137,6 +139,7 @@ class Paths:
     def __init__(self, arguments: Arguments, budget: Budget) -> None:
         self._arguments = arguments  # The signature holds the ids of objects that this keeps alive.
         self._paths: Sequence[Path] = ()
+        self._lessons = budget.lessons
         self._count = functools.partial(next, budget.calls)
 
     def serve(self, arrays: Arrays) -> Any:
@@ -148,7 +151,13 @@ class Paths:
             else:
                 if not path.guard or path.guard(arrays):
                     self._count()
-                    return path.run(arrays)
+                    result = path.run(arrays)
+                    return self._drop(path) if path.is_hasty and not is_finite(result) else result
+        return MISS
+
+    def _drop(self, path: Path) -> Any:
+        self._lessons.is_careful = True
+        self._paths = [each for each in self._paths if each is not path]
         return MISS
 
     def add(self, path: Path) -> None:

@@ -66,7 +66,7 @@ def by_cost(backends: Sequence[Backend], workload: Workload) -> dict[Backend, Co
 
 
 def patience(costs: dict[Backend, Cost], workload: Workload) -> float | None:
-    """For how many seconds a solve should go without compiling: as long as that takes, so that it loses at most half."""
+    """For how long a solve should go without compiling: as long as that takes, so that it loses at most half."""
     if not costs:
         return None
     preparation = next(iter(costs.values())).preparation

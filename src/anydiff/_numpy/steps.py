@@ -25,7 +25,8 @@ _HARMLESS = 0.625
 class Turn:
     """One turn of a recorded loop. Its steps are not taken again once it is over."""
 
-    is_over = False
+    def __init__(self, is_over: bool) -> None:
+        self.is_over = is_over
 
 
 class Step:
@@ -116,6 +117,9 @@ def around_constants(
     trace: Trace, function: Callable[..., Array], is_constant: Array
 ) -> Callable[..., Array]:
     """`function` with no slope at constant entries, such as the zeros in `sqrt(maximum(x, 0))`."""
+
+    if trace.is_hasty:
+        return function
 
     def guarded(*arguments: Array) -> Array:
         varying = function(*[trace.xp.where(is_constant, _harmless(trace, a), a) for a in arguments])

@@ -70,6 +70,8 @@ class Trace:
         """Where a traced value first became text."""
         self.recording: Any = None
         """The `RecordedRun`, if this is one."""
+        self.is_hasty = False
+        """Whether it leaves out what only keeps a derivative from being NaN. A recording does so in loops, at first."""
         self.is_abandoned = False
         """Whether its writes to real arrays are to be taken back."""
 

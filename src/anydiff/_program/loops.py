@@ -36,13 +36,11 @@ class Register(NamedTuple):
 def signature(nodes: Sequence[Node], inputs: Sequence[Node] = (), with_keys: bool = False) -> Hashable:
     """Equal for lists of the same operations, wired alike, on operands from elsewhere that have the same specs."""
     places: dict[Node, int] = {node: i for i, node in enumerate((*inputs, *nodes))}
-    return tuple(
-        [
-            (node.op, None if node.op == "index" and not with_keys else node.static, node.spec)
-            + tuple([places.get(a, a.spec) for a in node.operands])
-            for node in nodes
-        ]
-    )
+    steps = []
+    for node in nodes:
+        static = None if node.op == "index" and not with_keys else node.static
+        steps.append((node.op, static, node.spec, *[places.get(a, a.spec) for a in node.operands]))
+    return tuple(steps)
 
 
 class Bodies:
@@ -197,6 +195,7 @@ class Wiring:
         node, views = Node("input", (), None, sources[0].spec), self._views
         first = views.identity(sources[0])
         if all(source is sources[0] or views.identity(source) == first for source in sources):
+            node = self._slots.setdefault(("fixed", first), node)
             self._fixed[node] = sources[0]
         else:
             latest = np.maximum(np.searchsorted(times, np.arange(self._length), side="right") - 1, 0)

@@ -96,9 +96,10 @@ def basic_key(static: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def pruned(program: Program, outputs: Sequence[Node]) -> Program:
-    """What it takes to compute `outputs`, also within loops. `program` is left as it is."""
+    """What it takes to compute `outputs`, each operation once, also within loops. `program` is left as it is."""
     needed = _needed(program, outputs)
     copies: dict[Node, Node] = {}
+    distinct: dict[Hashable, Node] = {}
     places: dict[Node, dict[int, int]] = {}
     for node in program.nodes:
         if node not in needed:
@@ -112,8 +113,10 @@ def pruned(program: Program, outputs: Sequence[Node]) -> Program:
             )
         elif node.op == "item" and operands[0] in places:
             static = places[operands[0]][static]
-        copies[node] = Node(node.op, [copies.get(a, a) for a in operands], static, node.spec)
-    return Program(program.inputs, [*copies.values()], [copies.get(a, a) for a in outputs])
+        copy = Node(node.op, tuple([copies.get(a, a) for a in operands]), static, node.spec)
+        key = copy if node.op == "call" else (copy.op, copy.operands, static, copy.spec)
+        copies[node] = distinct.setdefault(key, copy)
+    return Program(program.inputs, [*distinct.values()], [copies.get(a, a) for a in outputs])
 
 
 def _needed(program: Program, outputs: Iterable[Node]) -> dict[Node, set[int]]:

@@ -14,9 +14,9 @@ import numpy as np
 from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
-from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
+from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, is_real, known, load
+from anydiff._numpy.values import array, dummy, entries, find, is_real, lift, load, result_type, where_kept
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)
@@ -91,7 +91,7 @@ def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..
             if type(wins := better(a, b)) is not Proxy and (wins or worse(a, b)):
                 return a if wins else b
             if type(wins) is Proxy and wins.tracing.recording:
-                return _either(*items, better)
+                return _either(*items, better(items[1], items[0]) if a is items[0] else wins)
         # Python passes over a NaN, unless it comes first.
         values = array(items)
         return shared(np.where(np.isnan(values) | np.isnan(values[0]), values[0], values))
@@ -99,14 +99,17 @@ def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..
     return extreme
 
 
-def _either(a: Any, b: Any, better: Any) -> Any:
-    """The extreme of two numbers in few operations, for the body of a loop."""
-    value = np.where(
-        better(b, a),
-        b,
-        np.where(a == b, (a + b) / 2, a) if np.result_type(known(a), known(b)).kind == "f" else a,
-    )
-    value.kind = SCALAR
+def _either(a: Any, b: Any, wins: Proxy) -> Proxy:
+    """`b` if it `wins`, and else `a`, in few operations, for the body of a loop."""
+    trace, dtype = wins.tracing, result_type(a, b)
+    is_tie = a == b
+    if not trace.is_hasty:
+        a, b = where_kept(a, ~wins), where_kept(b, wins | is_tie)
+    first, second = lift(trace, a, dtype), lift(trace, b, dtype)
+    shared = trace.xp.where(is_tie.native, 0.5 * (first + second), first) if dtype.kind == "f" else first
+    value = Proxy(trace, trace.xp.where(wins.native, second, shared), dtype)
+    if Proxy is not type(a) or Proxy is not type(b):
+        value.is_constant = wins.native if type(a) is Proxy else ~(wins.native | is_tie.native)
     return value
 
 

@@ -78,5 +78,6 @@ table.add("math", "ldexp", lambda x, i, /: x * 2.0 ** operator.index(i))
 
 
 table.add("math", "isclose", on_concrete(math.isclose), compiles=False)
-for _name in ("ceil", "floor", "trunc"):
-    table.add("math", _name, lambda x, /, step=getattr(np, _name): int(step(x)), compiles=False)
+table.add("math", "ceil", lambda x, /: int(np.ceil(x)), compiles=False)
+table.add("math", "floor", lambda x, /: int(np.floor(x)), compiles=False)
+table.add("math", "trunc", lambda x, /: int(x), compiles=False)

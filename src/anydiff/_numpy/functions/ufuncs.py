@@ -86,7 +86,8 @@ def constant_power(a: Proxy, exponent: float) -> Any:
 
 def _at_zero_too(a: Any, b: Any) -> Any:
     """The general formula gives 0 * inf for the derivatives of the powers 0 and 1 at 0."""
-    if (base := a.tracing.peek(a.native)) is not None and np.count_nonzero(base) == base.size:
+    base = a.tracing.peek(a.native)
+    if a.tracing.is_hasty or (base is not None and np.count_nonzero(base) == base.size):
         return _POW([a, b], (a.dtype, b.dtype))
     is_special = (a == 0) & ((b == 0) | (b == 1))
     if type(is_special) is not Proxy and not is_special.any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,15 @@ from bytecode import Bytecode, FreeVar, Instr, Label
 
 from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.recording import arms
-from anydiff._numpy.recording.regions import JUMP_IF_FALSE, VERSION, Ending, Flow, Region, is_branch, normalized
+from anydiff._numpy.recording.regions import (
+    JUMP_IF_FALSE,
+    VERSION,
+    Ending,
+    Flow,
+    Region,
+    is_branch,
+    normalized,
+)
 from anydiff._numpy.rewrite import Op, Rewriter, applying, instructions, symbol_of
 from anydiff._numpy.trace import running
 
@@ -106,7 +115,11 @@ class Instrumenter(Rewriter):
 
     def _extracted(self, flow: Flow, region: Region, bound: Sequence[str]) -> types.CodeType:
         """It returns what it leaves on the stack, and its variables."""
-        ops: list[Op] = [("BUILD_TUPLE", region.left), ("LOAD_CONST", Ending(region.stored)), ("RETURN_VALUE",)]
+        ops: list[Op] = [
+            ("BUILD_TUPLE", region.left),
+            ("LOAD_CONST", Ending(region.stored)),
+            ("RETURN_VALUE",),
+        ]
         ending = [*instructions(ops, flow.items[region.branch])]
         return self.finished(flow.extracted(region, bound, ending)).code
 
@@ -118,7 +131,7 @@ def _with_locals(stack: tuple[Any, ...]) -> tuple[Any, dict[str, Any]]:
 def _updated(items: Sequence[Any]) -> set[Any]:
     """Where the targets of augmented assignments are. Such a target's load and store have the same place."""
     steps = [item for item in items if isinstance(item, Instr) and item.name != "SWAP"]
-    pairs = zip(steps, steps[1:], strict=False)
+    pairs = itertools.pairwise(steps)
     return {b.location for a, b in pairs if b.name.startswith("STORE_") and symbol_of(a).endswith("=")}
 
 

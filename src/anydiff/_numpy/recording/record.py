@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from anydiff._numpy.recording.arms import NeedsGuard
 from anydiff._numpy.recording.reads import Read
 from anydiff._numpy.recording.run import RecordedRun, UsesFramework
 from anydiff._numpy.trace import Contact, Trace, running
+from anydiff._program.lessons import Lessons
 from anydiff._program.program import Node, Program
 from anydiff._program.recorder import Abandoned, NotRecordable
 from anydiff._program.variables import Variable
@@ -39,22 +40,20 @@ class Recording(NamedTuple):
     """Why it holds for no other call, if so."""
     may_settle: bool
     """Whether that may be true of the first call only."""
+    is_hasty: bool
+    """Whether a derivative that is not finite may be so only because of an entry that the function throws away."""
 
 
 def record(
-    f: Callable[..., Any],
-    arguments: Arguments,
-    arrays: Arrays,
-    guarded: set[Hashable],
-    rewind: Callable[[], None],
+    f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons: Lessons, rewind: Callable[[], None]
 ) -> Recording | str | None:
     """Run `f` on `arrays`, which have no seed among them. Failing that, why no compiler can take it, if that is known.
 
-    `guarded` collects the branches that cannot have both arms. `rewind` is called after each attempt that fails.
+    `rewind` is called after each attempt that fails.
     """
     lifts_data = True
     while True:
-        run = RecordedRun(guarded)
+        run = RecordedRun(lessons.guarded, lessons.is_careful)
         try:
             result: Any = outcome(_attempt, run, f, arguments, arrays, lifts_data)
         except Abandoned as reason:
@@ -64,7 +63,7 @@ def record(
         rewind()
         result = run.recorder.abandoned or result
         if isinstance(result, NeedsGuard):
-            guarded.add(result.args[0])
+            lessons.guarded.add(result.args[0])
         elif isinstance(result, NotRecordable):
             return None if isinstance(result, UsesFramework) else str(result)
         elif lifts_data and len(arrays) > arguments.x.active:
@@ -121,7 +120,7 @@ def _attempt(run: RecordedRun, f: Any, arguments: Arguments, arrays: Arrays, lif
     )
     may_settle = not run.unrepeatable and any(read.was_unset for read in changed)
     late = [read for _, reads in run.late.values() for read in reads]
-    return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle)
+    return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle, trace.is_hasty)
 
 
 def _check_end(run: RecordedRun) -> None:

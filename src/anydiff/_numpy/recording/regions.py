@@ -174,7 +174,9 @@ class Flow:
             i, depth, floor = waiting.pop()
             if i == branch:
                 return None
-            if i in depths or depths.setdefault(i, depth) is None or i == join or i == _EXIT:
+            is_new = i not in depths
+            depths.setdefault(i, depth)
+            if not is_new or i in (join, _EXIT):
                 continue
             item = self.items[i]
             for j in self._next(i):

@@ -44,7 +44,8 @@ class UsesFramework(NotRecordable):
 class RecordedRun:
     trace: Trace
 
-    def __init__(self, guarded: set[Hashable]) -> None:
+    def __init__(self, guarded: set[Hashable], is_careful: bool) -> None:
+        self._is_careful = is_careful
         self.recorder, self.reads, self.rewriter = Recorder(), Reads(), _INSTRUMENTER
         self.guarded = guarded
         """The sites of the branches that are left to guards."""
@@ -88,8 +89,10 @@ class RecordedRun:
         for loop in ended:
             if loop in self._turns:
                 self._turns.pop(loop).is_over = True
-        running.turn = self._turns[ended[0]] = Turn()
+        running.turn = self._turns[ended[0]] = Turn(is_over=not self._is_careful)
         self.trace.stop_guarding_slices()
+        if not self._is_careful:
+            self.trace.is_hasty, self.trace.has_gaps = True, False
 
     def in_turns(self, items: Iterable[Any]) -> Iterator[Any]:
         """`items`, for a loop that is not written in Python."""
