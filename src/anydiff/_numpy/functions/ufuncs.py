@@ -204,7 +204,7 @@ def _elementwise(
         dtype: Any = None,
         subok: Any = True,
     ) -> Any:
-        is_plain = out is None and where is True and dtype is None and order == "K"
+        is_plain = out is None and where is True and dtype is None and (order, casting) == ("K", "same_kind")
         if direct and is_plain and len(args) == 1 and is_real(args[0]):
             return direct(args[0])
         ufunc = find_ufunc()
