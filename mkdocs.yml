@@ -37,6 +37,7 @@ nav:
       - backends.md
       - wrapping.md
       - numpy.md
+      - compiling.md
       - silent-zeros.md
       - finite-differences.md
       - sparsity.md

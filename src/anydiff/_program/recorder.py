@@ -85,12 +85,6 @@ class Recorder:
         self._loops: list[Marks] = []
         self._open: list[Marks] = []
 
-    def __len__(self) -> int:
-        return len(self._nodes)
-
-    def __bool__(self) -> bool:
-        return True  # Even before its first operation.
-
     def abandon(self, reason: Abandoned) -> NoReturn:
         self.abandoned = self.abandoned or reason
         raise reason
