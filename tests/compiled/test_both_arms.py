@@ -120,7 +120,7 @@ def is_singular_where_discarded(x):
 
 BOTH = [
     *(assigns, returns_early, expressions, in_a_call, writes_entries, stores_in_objects, comprehends),
-    *(skips_turns, assigns_in_one_arm, counts_truths, has_special_functions, is_singular_where_discarded),
+    *(skips_turns, assigns_in_one_arm, counts_truths, has_special_functions),
 ]
 
 
@@ -130,6 +130,13 @@ def test_one_recording_serves_every_arm(f):
     for point in POINTS:
         counted.check(point)
     assert counted.is_compiled and not counted.runs
+
+
+def test_a_loop_that_discards_an_infinite_slope_is_recorded_again_with_care():
+    counted = Counted(is_singular_where_discarded, POINTS[0])
+    for point in ([0.205, 2.5], *POINTS[:4]):
+        counted.check(point)
+    assert counted.is_compiled and len(counted.runs) <= 1
 
 
 @over([QUICK, ad.Jax()])

@@ -22,7 +22,7 @@ from anydiff._values.frozen import freeze
 
 def _is_operand(leaf: Any) -> bool:
     is_numpy = type(leaf) is np.ndarray or isinstance(leaf, np.inexact)
-    return leaf.dtype.kind in "biufc" if is_numpy else type(leaf) in (Proxy, float)
+    return leaf.dtype.kind in "biufc" if is_numpy else type(leaf) is Proxy
 
 
 def _is_result(leaf: Any) -> bool:
@@ -30,7 +30,9 @@ def _is_result(leaf: Any) -> bool:
 
 
 def _sample(leaf: Any) -> Any:
-    return leaf.sample() if type(leaf) is Proxy else leaf.copy() if type(leaf) is np.ndarray else leaf
+    """As the replayed call will have it, where a traced Python number is an array too."""
+    value = leaf.sample() if type(leaf) is Proxy else leaf.copy()
+    return np.asarray(value)[()] if type(value) in PYTHON_NUMBERS else value
 
 
 def external(
@@ -38,7 +40,8 @@ def external(
 ) -> Any:
     """`function(*args, **kwargs)`, where some argument is a proxy. One with a `name` only computes."""
     leaves, structure = tree.flatten((args, kwargs))
-    leaves = [*map(load, leaves)]
+    # In a loop a float is an operand, so that it may differ from turn to turn.
+    leaves = [np.float64(leaf) if type(leaf) is float and running.turn else load(leaf) for leaf in leaves]
     places = [i for i, leaf in enumerate(leaves) if _is_operand(leaf)]
     others = [None if i in places else leaf for i, leaf in enumerate(leaves)]
     is_scalar = [not isinstance(leaves[i], np.ndarray) for i in places]

@@ -85,6 +85,7 @@ def _attempt(run: RecordedRun, f: Any, arguments: Arguments, arrays: Arrays, lif
     proxies = [Proxy(trace, variable, kind=kind) for variable, kind in zip(inputs, kinds, strict=True)]
     trace.has_gaps = lifts_data and any(proxy.ndim for proxy in proxies[active:])
     run.reads.meet(f, "the function")
+    run.reads.use(f)
     for leaf in arguments.statics():
         run.reads.meet(leaf, "an argument")
     outer_turn = running.turn

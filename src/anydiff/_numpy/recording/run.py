@@ -207,9 +207,14 @@ class RecordedRun:
         """What to call for `function`, where the front end would call `resolved`."""
         if type(function) is types.FunctionType and calls.is_users(function):
             return functools.partial(self._call_users, function, resolved)
-        if type(function) is functools.partial or (isinstance(function, type) and calls.is_users(function)):
+        if type(function) is functools.partial:
             self.reads.take_back(function)
-            return resolved
+            for value in (function.func, *function.args, *function.keywords.values()):
+                self.reads.use(value)
+            return functools.partial(calls.callee(function.func), *function.args, **function.keywords)
+        if isinstance(function, type) and calls.is_users(function):
+            self.reads.take_back(function)
+            return functools.partial(self._construct, resolved)
         is_method = type(function) is types.MethodType and calls.is_users(function.__func__)
         if is_method or not callable(function) or calls.is_users(type(function).__call__):
             if is_method:
@@ -239,6 +244,12 @@ class RecordedRun:
         if function is globals:
             self.unrepeatable = f"it calls `globals` at {running_line().place}"
         return resolved if is_framed or function is globals else call
+
+    def _construct(self, construct: Any, /, *args: Any, **kwargs: Any) -> Any:
+        instance = construct(*args, **kwargs)
+        if self.branches:  # The arm has made it, so there is nothing to take back.
+            self.trace.touched.pop(id(instance), None)
+        return instance
 
     def _check_pure(self, function: Any, args: Any, kwargs: Any) -> None:
         this = getattr(function, "__self__", None)
