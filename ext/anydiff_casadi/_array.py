@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from anydiff.extend import Escapes, errors
 from anydiff_casadi import _limits
-from anydiff_casadi._trace import Trace, Variable
+from anydiff_casadi._trace import Trace, Variable, join
 
 
 class NeedsValue(errors.UntraceableError):
@@ -54,7 +54,16 @@ class SXArray:
     Whatever its dtype, its scalars are doubles, in C order.
     """
 
-    __slots__ = ("dtype", "expression", "shape", "trace", "value", "variable", "weak_type")
+    __slots__ = (
+        "dtype",
+        "expression",
+        "is_differentiated",
+        "shape",
+        "trace",
+        "value",
+        "variable",
+        "weak_type",
+    )
     __array_ufunc__ = None  # NumPy's operators then leave it to ours.
 
     def __init__(
@@ -63,7 +72,10 @@ class SXArray:
         self.shape, self.dtype, self.value, self.trace = shape, dtype, value, trace
         self.expression = expression
         """Its scalars, or a function that makes them when `sx` is first read."""
+        self.is_differentiated = False
+        """Whether a derivative may flow through it. Data that is merely unknown has a trace, but none."""
         self.variable: Variable | None = None
+        """Set if it is an input, for which a derivative may take an alias."""
         self.weak_type = False
         """Whether it stands for a Python number, which takes the precision of the arrays that it meets."""
 
@@ -74,10 +86,6 @@ class SXArray:
         elif type(self.expression) is not ca.SX:
             self.expression = self.expression()
         return self.expression
-
-    @property
-    def is_differentiated(self) -> bool:
-        return self.trace is not None and self.trace.is_differentiated and self.dtype.kind == "f"
 
     @property
     def ndim(self) -> int:
@@ -162,6 +170,8 @@ class SXArray:
     __and__, __rand__ = _operators("bitwise_and")
     __or__, __ror__ = _operators("bitwise_or")
     __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
     __lt__, __gt__ = _operators("less")
     __le__, __ge__ = _operators("less_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
@@ -180,27 +190,47 @@ def constant(value: Any) -> SXArray:
     return SXArray(value.shape, value.dtype, value, None, None)
 
 
-def traced(shape: tuple[int, ...], dtype: Any, value: Any, trace: Trace | None, expression: Any) -> SXArray:
-    """The result of an operation. It is a constant if nothing about it could vary or have a derivative."""
+def traced(shape: tuple[int, ...], dtype: Any, value: Any, expression: Any, *sources: Any) -> SXArray:
+    """The result of an operation on `sources`. It is a constant if it could neither vary nor have a derivative."""
+    trace = join([a.trace for a in sources])
     if 0 in shape:
         return constant(np.zeros(shape, dtype))
     if value is not None and (trace is None or dtype.kind in "biu"):
         return constant(value)
     if dtype.kind == "c":
         raise _limits.complex_value()
-    return SXArray(shape, dtype, value, trace, expression)
+    result = SXArray(shape, dtype, value, trace, expression)
+    result.is_differentiated = dtype.kind == "f" and any(a.is_differentiated for a in sources)
+    return result
 
 
-def symbol(trace: Trace, like: Any, value: Any = None, parent: Variable | None = None) -> SXArray:
-    """A new input of `trace`, with the shape and dtype of `like`."""
-    shape, dtype = tuple(like.shape), np.dtype(like.dtype)
+class Source(NamedTuple):
+    """Stands for operands in `traced`."""
+
+    trace: Trace | None
+    is_differentiated: bool
+
+
+def symbol(source: Source, like: Any, value: Any = None, parent: Variable | None = None) -> SXArray:
+    """A new input of the source's trace, with the shape and dtype of `like`."""
+    trace, shape, dtype = source.trace, tuple(like.shape), np.dtype(like.dtype)
+    assert trace is not None
     if dtype.kind == "c":
         raise _limits.complex_input()
     trace.spend(math.prod(shape))
     trace.variables.append(variable := Variable(shape, value, parent))
-    result = traced(shape, dtype, value, trace, variable.symbols[0])
+    result = traced(shape, dtype, value, variable.symbols[0], source)
     result.weak_type = getattr(like, "weak_type", False)
     return result
+
+
+def inputs(source: Source, likes: Sequence[SXArray], *, has_values: bool) -> list[SXArray]:
+    """The symbols that a user's function is run on."""
+    results = []
+    for a in likes:
+        results.append(x := symbol(source, a, a.value if has_values else None, a.variable))
+        x.variable = x.trace and x.trace.variables[-1]
+    return results
 
 
 def operand(a: Any) -> SXArray:

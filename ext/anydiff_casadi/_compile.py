@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from anydiff.extend import Arrays
-from anydiff_casadi._array import SXArray, constant, operand, symbol
+from anydiff_casadi._array import Source, SXArray, constant, inputs, operand
 from anydiff_casadi._executable import Executable
 from anydiff_casadi._trace import Trace
 
@@ -34,11 +34,9 @@ class Jitted:
         return self._executables[key]
 
     def _compiled(self, arrays: list[SXArray]) -> Executable | None:
-        with Trace(is_differentiated=False) as trace:
-            inputs = [symbol(trace, a) for a in arrays]
-            for a, variable in zip(inputs, trace.variables, strict=True):
-                a.variable = variable if a.trace else None
-            outputs = [operand(y) for y in self._f(*inputs)]
+        with Trace() as trace:
+            symbols = inputs(Source(trace, False), arrays, has_values=False)
+            outputs = [operand(y) for y in self._f(*symbols)]
         if trace.outer or any(y.trace not in (None, trace) for y in outputs):
             return None
         return Executable(trace.variables, outputs, trace.callbacks)

@@ -28,7 +28,7 @@ def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
         sums = ca.sum1(x.sx)
     else:
         sums = ca.sum2(permute_dims(x, (*axes, *kept)).sx.reshape((count, x.size // count)))
-    total = traced(shape, np.zeros(0, x.dtype).sum().dtype, value, x.trace, sums)
+    total = traced(shape, np.zeros(0, x.dtype).sum().dtype, value, sums, x)
     return total if dtype is None else astype(total, dtype)
 
 
@@ -45,7 +45,7 @@ def matmul(a: Any, b: Any, /) -> Any:
     rows, columns = a.size // length, b.size // length
     trace.spend(2 * min(_nonzeros(a) * columns, _nonzeros(b) * rows))
     product = ca.mtimes(_transposed(b, (columns, length)), _transposed(a, (length, rows)))
-    return traced(a.shape[:-1] + b.shape[1:], dtype, value, trace, ca.vec(ca.densify(product)))
+    return traced(a.shape[:-1] + b.shape[1:], dtype, value, ca.vec(ca.densify(product)), a, b)
 
 
 def _nonzeros(a: SXArray) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from anydiff_casadi._array import SXArray, constant, operand, traced
+from anydiff_casadi._array import Source, SXArray, constant, operand, traced
 from anydiff_casadi._shapes import broadcast_to, moved
 from anydiff_casadi._trace import join
 
@@ -29,7 +29,10 @@ _add, _subtract, _multiply, _divide = map(_binary, (ca.OP_ADD, ca.OP_SUB, ca.OP_
 _less, _less_equal, _equal = map(_binary, (ca.OP_LT, ca.OP_LE, ca.OP_EQ))
 _and, _or, _if, _constpow = map(_binary, (ca.OP_AND, ca.OP_OR, ca.OP_IF_ELSE_ZERO, ca.OP_CONSTPOW))
 _not, _floor, _ceil = map(_unary, (ca.OP_NOT, ca.OP_FLOOR, ca.OP_CEIL))
-_ZERO, _HALF, _ONE, _INFINITY = map(ca.SX, (0.0, 0.5, 1.0, math.inf))
+_ZERO, _HALF, _ONE, _TWO, _INFINITY = map(ca.SX, (0.0, 0.5, 1.0, 2.0, math.inf))
+_BITS = 53
+"""Those of an integer that a double holds."""
+_OVERFLOWING = (np.add, np.subtract, np.multiply, np.negative, np.pow, np.left_shift, np.invert)
 _PYTHON = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -81,6 +84,27 @@ def _truncated(a: Any) -> Any:
     return _select(_less(a, _ZERO), _ceil(a), _floor(a))
 
 
+def _wrapped(a: Any, dtype: Any, function: Any) -> Any:
+    """A whole number as `dtype` holds it. A product that a double cannot hold exactly becomes NaN."""
+    if dtype.kind == "b":
+        return _or(a, _ZERO)
+    if function in (np.multiply, np.pow, np.left_shift):
+        a = _add(a, _if(_less(ca.SX(2.0**_BITS), ca.SX.unary(ca.OP_FABS, a)), ca.SX(math.nan)))
+    if dtype.itemsize == 8:
+        return a
+    least = ca.SX(float(np.iinfo(dtype).min))
+    return _add(_remainder(_subtract(a, least), ca.SX(256.0**dtype.itemsize)), least)
+
+
+def _common_bits(a: Any, b: Any) -> Any:
+    """`a & b` for integers, in two's complement. The zeros of a constant cost nothing."""
+    total = _if(_and(_less(a, _ZERO), _less(b, _ZERO)), ca.SX(-(2.0**_BITS)))
+    for weight in map(ca.SX, 2.0 ** np.arange(_BITS)):
+        first, second = (ca.SX.binary(ca.OP_FMOD, _floor(_divide(c, weight)), _TWO) for c in (a, b))
+        total = _add(total, _if(first, _if(second, weight)))
+    return total
+
+
 def _example(a: SXArray) -> Any:
     """What stands for `a` when NumPy works out a dtype."""
     return _PYTHON[a.dtype.kind](1) if a.weak_type else np.ones((), a.dtype)
@@ -104,10 +128,9 @@ def elementwise(function: Callable[..., Any], formula: Formula, *, is_step: bool
         else:
             trace.spend(math.prod(shape))
             sx = formula(*[(a if a.size == 1 else broadcast_to(a, shape)).sx for a in arrays])
-            # A sum of booleans is a boolean.
-            result = traced(
-                shape, dtype, value, trace, _or(sx, _ZERO) if function is np.add and dtype.kind == "b" else sx
-            )
+            if dtype.kind in "biu" and function in _OVERFLOWING:
+                sx = _wrapped(sx, dtype, function)
+            result = traced(shape, dtype, value, sx, *([Source(trace, False)] if is_step else arrays))
         result.weak_type = dtype.kind != "b" and all(a.weak_type for a in arrays)
         return result
 
@@ -130,17 +153,18 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if dtype == x.dtype and not x.weak_type:
         return x
     if x.value is not None:
-        return traced(x.shape, dtype, x.value.astype(dtype), x.trace, x.trace and x.sx)
+        return traced(x.shape, dtype, x.value.astype(dtype), x.trace and x.sx, x)
     if dtype.kind == "b":
         return FUNCTIONS["not_equal"](x, 0)
-    is_rounded = dtype.kind in "iu" and x.dtype.kind == "f"
-    return traced(x.shape, dtype, None, x.trace, _truncated(x.sx) if is_rounded else x.sx)
+    sx = _truncated(x.sx) if dtype.kind in "iu" and x.dtype.kind == "f" else x.sx
+    return traced(x.shape, dtype, None, _wrapped(sx, dtype, None) if dtype.kind in "iu" else sx, x)
 
 
-def _bitwise(function: Callable[..., Any], formula: Formula) -> Formula:
-    """CasADi has these for booleans only."""
-    apply = elementwise(function, formula)
-    return lambda *given: apply(*[a if a.dtype.kind == "b" else a.known() for a in map(operand, given)])
+def _bitwise(name: str, *formulas: Formula) -> Formula:
+    on_booleans, on_integers = (elementwise(getattr(np, name), formula) for formula in formulas)
+    return lambda *given: (on_booleans if all(operand(a).dtype.kind == "b" for a in given) else on_integers)(
+        *given
+    )
 
 
 _SAME_NAME = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
@@ -162,6 +186,8 @@ _STEPS: dict[str, Formula] = {
     "floor": _floor,
     "ceil": _ceil,
     "sign": _unary(ca.OP_SIGN),
+    "bitwise_left_shift": lambda a, b: _multiply(a, _constpow(_TWO, b)),
+    "bitwise_right_shift": lambda a, b: _floor(_divide(a, _constpow(_TWO, b))),
     "isnan": lambda a: _not(_is_number(a)),
     "equal": _is_equal,
     "not_equal": lambda a, b: _not(_is_equal(a, b)),
@@ -170,16 +196,19 @@ _STEPS: dict[str, Formula] = {
     "greater": lambda a, b: _less(b, a),
     "greater_equal": lambda a, b: _less_equal(b, a),
 }
-_BITWISE: dict[str, Formula] = {
-    "bitwise_and": _and,
-    "bitwise_or": _or,
-    "bitwise_xor": _binary(ca.OP_NE),
-    "bitwise_invert": _not,
+_BITWISE: dict[str, tuple[Formula, Formula]] = {
+    "bitwise_and": (_and, _common_bits),
+    "bitwise_or": (_or, lambda a, b: _subtract(_add(a, b), _common_bits(a, b))),
+    "bitwise_xor": (
+        _binary(ca.OP_NE),
+        lambda a, b: _subtract(_add(a, b), _multiply(_TWO, _common_bits(a, b))),
+    ),
+    "bitwise_invert": (_not, lambda a: _subtract(-_ONE, a)),
 }
 FUNCTIONS: dict[str, Formula] = {
     **{name: elementwise(getattr(np, name), formula) for name, formula in _FORMULAS.items()},
     **{name: elementwise(getattr(np, name), formula, is_step=True) for name, formula in _STEPS.items()},
-    **{name: _bitwise(getattr(np, name), formula) for name, formula in _BITWISE.items()},
+    **{name: _bitwise(name, *formulas) for name, formulas in _BITWISE.items()},
     "where": where,
     "astype": astype,
 }

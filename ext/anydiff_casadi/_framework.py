@@ -9,7 +9,7 @@ import numpy as np
 
 from anydiff.extend import Array, Arrays, Backend, Flat, Framework, Rule, Spec, Turn
 from anydiff_casadi import _compile, _primitive, _scan, _transforms
-from anydiff_casadi._array import NeedsValue, SXArray, constant, symbol
+from anydiff_casadi._array import NeedsValue, Source, SXArray, constant, symbol
 from anydiff_casadi._backend import CasADi
 from anydiff_casadi._namespace import SPECIAL, xp
 from anydiff_casadi._trace import Trace
@@ -45,9 +45,7 @@ class CasADiFramework(Framework):
         return a.known()
 
     def fetch(self, a: Array) -> Array:
-        if type(a) is not SXArray:
-            return a
-        return a if self.is_traced(a) else _NUMPY.copy(a.known())
+        return a if type(a) is not SXArray or self.is_traced(a) else _NUMPY.copy(a.known())
 
     def copy(self, a: Array) -> Array:
         return a
@@ -56,7 +54,7 @@ class CasADiFramework(Framework):
         return constant(np.ones(a.shape, a.dtype))
 
     def is_traced(self, a: Array) -> bool:
-        return a.trace is not None and not a.trace.is_closed
+        return type(a) is SXArray and a.trace is not None and not a.trace.is_closed
 
     def concrete(self, a: Array) -> Array | None:
         return a if a.trace is None else None if a.value is None else constant(a.value)
@@ -79,8 +77,8 @@ class CasADiFramework(Framework):
         )
 
     def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
-        with Trace(is_differentiated=False) as trace:
-            f([symbol(trace, spec) for spec in specs])
+        with Trace() as trace:
+            f([symbol(Source(trace, False), spec) for spec in specs])
 
     def for_numpy(self, jitted: Callable[..., Any]) -> Callable[..., Any]:
         return _compile.OnNumPy(jitted) if isinstance(jitted, _compile.Jitted) else jitted

@@ -10,9 +10,7 @@ MAX_PASSES = 30_000_000
 """Likewise, in all the passes of a derivative that is compiled."""
 
 _ADVICE = "Use `Jax()`, `Torch()` or `Autograd()`, or let `Auto()` choose."
-_LACKING = frozenset(
-    {"linalg.eig", "linalg.eigvals", "nextafter", "bitwise_left_shift", "bitwise_right_shift"}
-)
+_LACKING = frozenset({"linalg.eig", "linalg.eigvals", "nextafter"})
 
 
 def complex_input() -> errors.UnsupportedInputError:

@@ -33,7 +33,7 @@ def _beside_numpy(name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         if not any(a.trace for a in arrays):
             return constant(value)
         result = formula(*arrays, **options)
-        return traced(value.shape, value.dtype, value, result.trace, result.sx)
+        return traced(value.shape, value.dtype, value, result.sx, result)
 
     return apply
 

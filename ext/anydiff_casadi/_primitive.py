@@ -13,7 +13,7 @@ import numpy as np
 
 from anydiff.extend import Arrays, Framework, Rule, Spec, received
 from anydiff_casadi import _limits
-from anydiff_casadi._array import SXArray, constant, operand, symbol, traced
+from anydiff_casadi._array import Source, SXArray, constant, operand, symbol, traced
 from anydiff_casadi._trace import Trace, join
 
 
@@ -62,14 +62,8 @@ def bind(host: Framework, rule: Rule, given: Arrays) -> Arrays:
     trace.spend(sum(spec.size for spec in specs))
     columns = call.call([x.sx for x in xs if x.trace])
     return [
-        traced(
-            spec.shape,
-            np.dtype(spec.dtype),
-            call.values[i],
-            trace,
-            functools.partial(call.use, i, columns[i]),
-        )
-        for i, spec in enumerate(specs)
+        traced(spec.shape, np.dtype(spec.dtype), value, functools.partial(call.use, i, columns[i]), *xs)
+        for i, (spec, value) in enumerate(zip(specs, call.values, strict=True))
     ]
 
 
@@ -160,20 +154,18 @@ class _Call(ca.Callback):  # type: ignore[misc]
         """A `Function` of the inputs, the outputs and the seeds."""
         inputs = [self._inputs[i] for i in self._traced]
         sources, targets = (inputs, self._specs) if is_forward else (self._specs, inputs)
-        with Trace(is_differentiated=False) as data, Trace(is_differentiated=True) as trace:
-            xs, columns = [x if x is None else constant(x) for x in self._known], []
+        with Trace() as trace:
+            xs, moving = [x if x is None else constant(x) for x in self._known], Source(trace, True)
             for i in self._traced:
-                xs[i] = symbol(trace if i in self._active else data, self._inputs[i], self._known[i])
-                columns.append(xs[i].sx)
-            ys = []
-            if self._rule.reads_outputs:
-                ys = [symbol(trace, spec, y) for spec, y in zip(self._specs, self.values, strict=True)]
-            else:
-                columns += [ca.SX(spec.size, 1) for spec in self._specs]
-            seeds = [symbol(trace, spec) for spec in sources]
-            columns += [variable.symbols[0] for variable in trace.variables[len(self._active) :]]
-            results = self._active and _attempt(product, xs, ys, seeds)
+                xs[i] = symbol(Source(trace, i in self._active), self._inputs[i], self._known[i])
+            ys = [symbol(moving, spec, y) for spec, y in zip(self._specs, self.values, strict=True)]
+            seeds = [symbol(moving, spec) for spec in sources]
+            results = self._active and _attempt(product, xs, ys if self._rule.reads_outputs else [], seeds)
             pairs = zip(results or [None] * len(targets), targets, strict=True)
             outputs = [ca.SX.zeros(spec.size, 1) if a is None else operand(a).sx for a, spec in pairs]
-        self._derivatives += [trace.callbacks, data.callbacks]
+        columns = [variable.symbols[0] for variable in trace.variables]
+        if not self._rule.reads_outputs:
+            # Empty outputs tell CasADi that the derivative can do without the call itself.
+            columns[len(inputs) : len(inputs) + len(ys)] = [ca.SX(spec.size, 1) for spec in self._specs]
+        self._derivatives.append(trace.callbacks)
         return ca.Function(name, columns, outputs, *names)

@@ -9,8 +9,8 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from anydiff.extend import Arrays, Turn
-from anydiff_casadi._array import SXArray, column_of, operand, symbol, traced
+from anydiff.extend import Arrays, Spec, Turn
+from anydiff_casadi._array import Source, SXArray, column_of, operand, symbol, traced
 from anydiff_casadi._shapes import concat, gathered, reshape
 from anydiff_casadi._trace import Trace, join
 
@@ -19,18 +19,18 @@ def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
     """For operands of which some are not known."""
     carried, scanned = [operand(a) for a in carried], [operand(a)[:turns] for a in scanned]
     fixed = [operand(a) if type(a) is SXArray else a for a in fixed]
-    varying = [a for a in fixed if type(a) is SXArray and a.trace]
+    varying = [*{id(a): a for a in fixed if type(a) is SXArray and a.trace}.values()]
     outer = join([a.trace for a in (*carried, *scanned, *varying)])
     assert outer is not None
-    # A wrapped function in the body must be able to tell data from what is differentiated.
-    with Trace(is_differentiated=False) as data, Trace(is_differentiated=outer.is_differentiated) as body:
-        states = [symbol(body, a) for a in carried]
-        rows = [symbol(body if a.is_differentiated else data, a[0]) for a in scanned]
-        shared = {id(a): symbol(body if a.is_differentiated else data, a) for a in varying}
+    is_differentiated = any(a.is_differentiated for a in (*carried, *scanned, *varying))
+    with Trace() as body:
+        states = [symbol(Source(body, is_differentiated), a) for a in carried]
+        rows = [symbol(Source(body, a.is_differentiated), Spec(a.shape[1:], a.dtype.name)) for a in scanned]
+        shared = {id(a): symbol(Source(body, a.is_differentiated), a) for a in varying}
         last, outputs = turn(states, rows, [shared.get(id(a), a) for a in fixed])
         last, outputs = [operand(a) for a in last], [operand(a) for a in outputs]
-    if body.callbacks or data.callbacks:
-        outer.callbacks.append((body.callbacks, data.callbacks))
+    if body.callbacks:
+        outer.callbacks.append(body.callbacks)
     inputs = [column_of(arrays) for arrays in (states, rows, [*shared.values()])]
     step = ca.Function("turn", inputs, [column_of(last), column_of(outputs)], {"cse": True})
     outer.spend(turns * step.n_instructions())
@@ -41,16 +41,18 @@ def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
         ca.repmat(column_of(varying), 1, turns),
     )
     histories, stacked = step.mapaccum(turns).call(arguments, True, False)
-    final = _split(ca.vec(histories[:, -1]), carried, (), outer)
-    return final, _split(ca.vec(stacked), outputs, (turns,), outer)
+    source = Source(outer, is_differentiated)
+    return _split(ca.vec(histories[:, -1]), carried, (), source), _split(
+        ca.vec(stacked), outputs, (turns,), source
+    )
 
 
-def _split(sx: Any, like: Sequence[SXArray], lead: tuple[int, ...], trace: Trace) -> list[SXArray]:
+def _split(sx: Any, like: Sequence[SXArray], lead: tuple[int, ...], source: Source) -> list[SXArray]:
     """From rows that each hold arrays `like` these, end to end."""
     edges = [0, *itertools.accumulate(a.size for a in like)]
     sx = ca.densify(sx)
     positions = np.arange(sx.nnz()).reshape(*lead, edges[-1])
     return [
-        traced((*lead, *a.shape), a.dtype, None, trace, gathered(sx, positions[..., start:stop]))
+        traced((*lead, *a.shape), a.dtype, None, gathered(sx, positions[..., start:stop]), source)
         for a, (start, stop) in zip(like, itertools.pairwise(edges), strict=True)
     ]

@@ -42,7 +42,7 @@ def moved(move: Callable[..., Any], *given: Any) -> SXArray:
     positions = move(*[_positions(a.shape, start) for a, start in zip(arrays, starts, strict=False)])
     trace.spend(positions.size // _MOVES_PER_SCALAR)
     dtype = np.result_type(*{a.dtype for a in arrays})
-    return traced(positions.shape, dtype, value, trace, gathered(column_of(arrays), positions))
+    return traced(positions.shape, dtype, value, gathered(column_of(arrays), positions), *arrays)
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> SXArray:
@@ -51,7 +51,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> SXArray:
     if x.trace is None:
         return constant(value)
     shape = (_positions(x.shape).reshape(shape) if value is None else value).shape
-    return x if shape == x.shape else traced(shape, x.dtype, value, x.trace, x.sx)
+    return x if shape == x.shape else traced(shape, x.dtype, value, x.sx, x)
 
 
 def broadcast_to(x: Any, /, shape: Any) -> SXArray:

@@ -35,7 +35,7 @@ class Variable:
 class Trace:
     """An array belongs to the newest trace whose symbols it holds. Leaving the `with` block ends the run."""
 
-    def __init__(self, *, is_differentiated: bool) -> None:
+    def __init__(self, *, is_differentiated: bool = False) -> None:
         self.number, self.is_differentiated = next(_numbers), is_differentiated
         self.variables: list[Variable] = []
         self.outer: set[Trace] = set()

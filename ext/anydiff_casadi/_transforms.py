@@ -11,7 +11,7 @@ import numpy as np
 
 from anydiff.extend import Array, Arrays, Flat, Mode, errors
 from anydiff_casadi import _limits, _primitive
-from anydiff_casadi._array import SXArray, column_of, constant, operand, symbol, traced
+from anydiff_casadi._array import Source, SXArray, column_of, constant, inputs, operand, symbol, traced
 from anydiff_casadi._executable import Executable
 from anydiff_casadi._trace import Trace, join
 
@@ -22,9 +22,7 @@ class Run:
     def __init__(self, f: Flat, xs: Arrays) -> None:
         self._xs = xs = [operand(x) for x in xs]
         with Trace(is_differentiated=True) as self.trace:
-            self._inputs = [symbol(self.trace, x, x.value, x.variable) for x in xs]
-            for a, variable in zip(self._inputs, self.trace.variables, strict=True):
-                a.variable = variable if a.trace else None
+            self._inputs = inputs(Source(self.trace, True), xs, has_values=True)
             self._outputs = [operand(y) for y in f(self._inputs)]
         self._own = [i for i, y in enumerate(self._outputs) if y.trace is self.trace]
         self._passes: dict[tuple[Mode, tuple[int, ...]], tuple[Executable, list[SXArray]]] = {}
@@ -35,12 +33,12 @@ class Run:
         """The outputs that hold its symbols, as its caller sees them."""
         outputs = [self._outputs[i] for i in self._own]
         outer = self._outer(())
-        if outer is None or not outputs:
+        if outer.trace is None or not outputs:
             return [constant(y.value) for y in outputs]
         if all(variable.parent for variable in self.trace.variables):
-            return [traced(y.shape, y.dtype, y.value, outer, y.sx) for y in outputs]
+            return [traced(y.shape, y.dtype, y.value, y.sx, outer) for y in outputs]
         columns = self._substituted(Executable(self._variables, outputs, []), outputs, ())
-        return [traced(y.shape, y.dtype, y.value, outer, sx) for y, sx in zip(outputs, columns, strict=True)]
+        return [traced(y.shape, y.dtype, y.value, sx, outer) for y, sx in zip(outputs, columns, strict=True)]
 
     def pushforward(self, dxs: Arrays) -> Arrays:
         results = self._apply("forward", tuple(range(len(dxs))), dxs) if self._own else []
@@ -60,17 +58,18 @@ class Run:
         """Its own, and then those that `f` closed over."""
         return [variable for trace in self.trace.with_outer() for variable in trace.variables]
 
-    def _outer(self, seeds: Sequence[SXArray]) -> Trace | None:
-        """The trace that its results belong to."""
-        traces = [*self.trace.with_outer(), *[a.trace for a in (*self._xs, *seeds)]]
-        outer = join([trace for trace in traces if trace and not trace.is_closed])
+    def _outer(self, seeds: Sequence[SXArray]) -> Source:
+        """What its results depend on, beside its own symbols."""
+        around = [trace for trace in self.trace.with_outer() if not trace.is_closed]
+        given = [operand(a) for a in (*self._xs, *seeds)]
+        outer = join([*around, *[a.trace for a in given]])
         if outer and self.trace.callbacks:
             outer.callbacks.append(self.trace.callbacks)
-        return outer
+        return Source(outer, any(each.is_differentiated for each in (*around, *given)))
 
-    def derivative(self, mode: Mode, given: tuple[int, ...]) -> tuple[Trace, list[SXArray]]:
+    def _derivative(self, mode: Mode, given: tuple[int, ...]) -> tuple[Trace, list[SXArray]]:
         """Symbols for the `given` seeds, and one pass on them."""
-        seeds = Trace(is_differentiated=False)
+        seeds = Source(trace := Trace(), False)
         sources = self._inputs if mode == "forward" else self._outputs
         columns = [symbol(seeds, sources[i]).sx for i in given]
         symbols = [s for variable in self.trace.variables for s in variable.symbols]
@@ -85,11 +84,11 @@ class Run:
             for i, part in zip(owners, parts, strict=True):
                 results[i] = ca.SX.binary(ca.OP_ADD, results[i], part)
         pairs = zip(targets, results, strict=True)
-        return seeds, [traced(a.shape, a.dtype, None, seeds, ca.densify(sx)) for a, sx in pairs]
+        return trace, [traced(a.shape, a.dtype, None, ca.densify(sx), seeds) for a, sx in pairs]
 
     def _apply(self, mode: Mode, given: tuple[int, ...], seeds: Arrays) -> Arrays:
         if (mode, given) not in self._passes:
-            symbols, results = self.derivative(mode, given)
+            symbols, results = self._derivative(mode, given)
             callbacks = [trace.callbacks for trace in self.trace.with_outer() if trace.callbacks]
             executable = Executable([*self._variables, *symbols.variables], results, callbacks)
             self._passes[mode, given] = executable, results
@@ -99,10 +98,10 @@ class Run:
             raise _limits.complex_input()
         point = [a.value for a in (*self._variables, *seeds)]
         values = [None] * len(results) if any(a is None for a in point) else executable(point)
-        if (outer := self._outer(seeds)) is None:
+        if (outer := self._outer(seeds)).trace is None:
             return [*map(constant, values)]
         parts = zip(results, values, self._substituted(executable, results, seeds), strict=True)
-        return [traced(a.shape, a.dtype, value, outer, sx) for a, value, sx in parts]
+        return [traced(a.shape, a.dtype, value, sx, outer) for a, value, sx in parts]
 
     def _substituted(self, executable: Executable, results: Arrays, seeds: Sequence[SXArray]) -> list[Any]:
         """The columns of `results` at its caller's `xs` and `seeds`. CasADi reuses each scalar that stays the same."""
@@ -118,16 +117,16 @@ class Run:
 
 def sparsity(f: Flat, xs: Arrays) -> tuple[Array, Array] | None:
     """Without values both operands of each `where` count. If `f` needs values, only its path at `xs` does."""
-    with Trace(is_differentiated=False) as unknown:
+    with Trace() as unknown:
         try:
-            run = Run(f, [symbol(unknown, x) for x in xs])
+            run = Run(f, [symbol(Source(unknown, False), x) for x in xs])
         except errors.UntraceableError:
             run = Run(f, xs)
         if run.trace.callbacks:
             return None  # All that CasADi could say of a wrapped function is that it is dense.
         # What a pushforward's entries depend on among its seeds leaves out comparisons and other steps.
-        seeds = Trace(is_differentiated=False)
-        tangents = run.pushforward([symbol(seeds, x) for x in xs])
+        seeds = Trace()
+        tangents = run.pushforward([symbol(Source(seeds, False), x) for x in xs])
         columns = [
             constant(np.zeros(y.shape)) if dy is None else dy for y, dy in zip(run.ys, tangents, strict=True)
         ]
@@ -146,4 +145,6 @@ def stop_gradient(a: SXArray) -> SXArray:
     a = operand(a)
     if a.value is not None:
         return constant(a.value)
-    return traced(a.shape, a.dtype, None, a.trace, _STOP.map(a.size)(a.sx.T).T) if a.is_differentiated else a
+    if not a.is_differentiated:
+        return a
+    return traced(a.shape, a.dtype, None, _STOP.map(a.size)(a.sx.T).T, Source(a.trace, False))
