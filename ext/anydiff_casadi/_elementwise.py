@@ -12,7 +12,7 @@ import numpy as np
 
 from anydiff_casadi._array import Source, SXArray, constant, operand, traced
 from anydiff_casadi._shapes import broadcast_to, moved
-from anydiff_casadi._trace import join
+from anydiff_casadi._trace import HASTE, join
 
 Formula = Callable[..., Any]
 
@@ -27,7 +27,7 @@ def _binary(op: int) -> Formula:
 
 _add, _subtract, _multiply, _divide = map(_binary, (ca.OP_ADD, ca.OP_SUB, ca.OP_MUL, ca.OP_DIV))
 _less, _less_equal, _equal = map(_binary, (ca.OP_LT, ca.OP_LE, ca.OP_EQ))
-_and, _or, _if, _constpow = map(_binary, (ca.OP_AND, ca.OP_OR, ca.OP_IF_ELSE_ZERO, ca.OP_CONSTPOW))
+_and, _or, _if, _pow = map(_binary, (ca.OP_AND, ca.OP_OR, ca.OP_IF_ELSE_ZERO, ca.OP_POW))
 _not, _floor, _ceil = map(_unary, (ca.OP_NOT, ca.OP_FLOOR, ca.OP_CEIL))
 _ZERO, _HALF, _ONE, _TWO, _INFINITY = map(ca.SX, (0.0, 0.5, 1.0, 2.0, math.inf))
 _BITS = 53
@@ -71,13 +71,19 @@ def _quotient(a: Any, b: Any) -> Any:
     return _select(is_zero, _multiply(a, _INFINITY), _divide(a, b))
 
 
+_ARITHMETIC = (_add, _subtract, _multiply, _quotient)
+
+
 def _power(a: Any, b: Any) -> Any:
     if b.is_constant():
-        return ca.SX.binary(ca.OP_POW, a, b)
+        return _pow(a, b)
+    if haste := HASTE.get():
+        haste.is_used = True
+        return _pow(a, b)
     # At a base of zero, the slopes `b * a ** (b - 1)` and `log(a) * a ** b` would be zero times infinity.
-    is_zero = _equal(a, _ZERO)
-    at_zero = _constpow(_if(_and(is_zero, b), a), b)
-    return _select(is_zero, at_zero, ca.SX.binary(ca.OP_POW, _add(a, is_zero), b))
+    # There, all exponents between two integers give the same results, and the middle one has no derivative.
+    is_zero, middle = _equal(a, _ZERO), _multiply(_HALF, _add(_floor(b), _ceil(b)))
+    return _select(is_zero, _pow(_if(_and(is_zero, b), a), middle), _pow(_add(a, is_zero), b))
 
 
 def _truncated(a: Any) -> Any:
@@ -127,6 +133,8 @@ def elementwise(function: Callable[..., Any], formula: Formula, *, is_step: bool
             result = constant(np.zeros(shape, dtype) if value is None else value)
         else:
             trace.spend(math.prod(shape))
+            if formula not in _ARITHMETIC and (haste := HASTE.get()):
+                haste.hides_nan |= haste.has_differentiated
             sx = formula(*[(a if a.size == 1 else broadcast_to(a, shape)).sx for a in arrays])
             if dtype.kind in "biu" and function in _OVERFLOWING:
                 sx = _wrapped(sx, dtype, function)
@@ -186,8 +194,8 @@ _STEPS: dict[str, Formula] = {
     "floor": _floor,
     "ceil": _ceil,
     "sign": _unary(ca.OP_SIGN),
-    "bitwise_left_shift": lambda a, b: _multiply(a, _constpow(_TWO, b)),
-    "bitwise_right_shift": lambda a, b: _floor(_divide(a, _constpow(_TWO, b))),
+    "bitwise_left_shift": lambda a, b: _multiply(a, _pow(_TWO, b)),
+    "bitwise_right_shift": lambda a, b: _floor(_divide(a, _pow(_TWO, b))),
     "isnan": lambda a: _not(_is_number(a)),
     "equal": _is_equal,
     "not_equal": lambda a, b: _not(_is_equal(a, b)),

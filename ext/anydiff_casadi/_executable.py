@@ -37,7 +37,7 @@ class Executable:
         self.function = ca.Function("f", self.symbols, [column_of([y for y in outputs if y.trace])])
         self._shapes = [variable.shape for variable in variables]
         self._outputs = [(y.shape, y.dtype, None if y.trace else y.value) for y in outputs]
-        self._callbacks = callbacks
+        self.callbacks = callbacks
         self._idle: list[_Workspace] = []
         """A workspace serves one call at a time."""
 
@@ -67,7 +67,7 @@ class Executable:
                 self._outputs, sizes, itertools.accumulate(sizes), strict=True
             )
         ]
-        if self._callbacks:
+        if self.callbacks:
             run = functools.partial(_primitive.reraising, run)
         return _Workspace(inputs, run, readers, (buffer, output))
 

@@ -84,8 +84,7 @@ class CasADiFramework(Framework):
         return _compile.OnNumPy(jitted) if isinstance(jitted, _compile.Jitted) else jitted
 
     def fetching(self, compiled: Callable[..., Any], wide: bool, build: Flat) -> Flat:
-        if isinstance(compiled, _compile.OnNumPy) and compiled.executable:
-            run = compiled.executable.__call__
+        if isinstance(compiled, _compile.OnNumPy) and (run := compiled.executable):
             return lambda arrays: build(run(arrays))
         return super().fetching(compiled, wide, build)
 

@@ -43,7 +43,7 @@ def _solve(a: Any, b: Any) -> Any:
         return _derived().solve(a, b)
     # For two unknowns Cramer's rule is as accurate as pivoting, in a fifth of the operations.
     p, q, r, s = a[0, 0], a[0, 1], a[1, 0], a[1, 1]
-    return namespace().stack([s * b[0] - q * b[1], p * b[1] - r * b[0]]) / (p * s - q * r)
+    return (namespace().stack([s, -q, -r, p]).reshape(2, 2) / (p * s - q * r)) @ b
 
 
 FUNCTIONS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import math
 from collections.abc import Iterable
@@ -12,6 +13,21 @@ import casadi as ca
 from anydiff_casadi import _limits
 
 _numbers = itertools.count()
+
+
+class Haste:
+    """Leave to take a power without the care that a base of zero needs, which would double its cost.
+
+    Values stay exact, and a derivative is either right or NaN.
+    """
+
+    def __init__(self) -> None:
+        self.is_used = self.has_differentiated = False
+        self.hides_nan = False
+        """Whether a derivative may have gone into a comparison, from which a NaN would not come out."""
+
+
+HASTE: contextvars.ContextVar[Haste | None] = contextvars.ContextVar("anydiff_casadi_haste", default=None)
 
 
 class Variable:

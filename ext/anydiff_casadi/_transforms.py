@@ -13,7 +13,7 @@ from anydiff.extend import Array, Arrays, Flat, Mode, errors
 from anydiff_casadi import _limits, _primitive
 from anydiff_casadi._array import Source, SXArray, column_of, constant, inputs, operand, symbol, traced
 from anydiff_casadi._executable import Executable
-from anydiff_casadi._trace import Trace, join
+from anydiff_casadi._trace import HASTE, Trace, join
 
 
 class Run:
@@ -69,6 +69,8 @@ class Run:
 
     def _derivative(self, mode: Mode, given: tuple[int, ...]) -> tuple[Trace, list[SXArray]]:
         """Symbols for the `given` seeds, and one pass on them."""
+        if haste := HASTE.get():
+            haste.has_differentiated = True
         seeds = Source(trace := Trace(), False)
         sources = self._inputs if mode == "forward" else self._outputs
         columns = [symbol(seeds, sources[i]).sx for i in given]
