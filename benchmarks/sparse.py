@@ -1,7 +1,7 @@
 """Sparse Jacobians of the Brusselator beside asdex, CasADi and SciPy, and `minimize` beside `rosen_der`.
 
 pip install asdex casadi
-python benchmarks/sparse.py [preparation] [evaluation] [differences] [colors] [scaling] [minimize]
+python benchmarks/sparse.py [preparation] [evaluation] [stencil] [differences] [colors] [scaling] [minimize]
 """
 
 import functools
@@ -39,11 +39,11 @@ def ours(x):
     return ad.prepare(ad.jacobian, lambda x: brusselator(x), ad.Sparse(ad.Jax()), x)
 
 
-def with_asdex(x):
+def with_asdex(x, f=brusselator):
     """Compiled to its own format, and then converted to SciPy."""
     import asdex
 
-    compiled = jax.jit(asdex.jacobian(lambda x: brusselator(x), x))
+    compiled = jax.jit(asdex.jacobian(lambda x: f(x), x))
 
     def jacobian(x):
         found = compiled(x)
@@ -54,10 +54,10 @@ def with_asdex(x):
     return jacobian
 
 
-def with_asdex_to_scipy(x):
+def with_asdex_to_scipy(x, f=brusselator):
     import asdex
 
-    return asdex.jacobian(lambda x: brusselator(x), x, output_format="scipy_csr")
+    return asdex.jacobian(lambda x: f(x), x, output_format="scipy_csr")
 
 
 def with_casadi(side):
@@ -95,6 +95,21 @@ def evaluation():
             assert all(abs(mine(x) - peer(x)).max() < 1e-12 for peer in peers)
             measured = ratio(*(functools.partial(f, x) for f in (mine, *peers)), rounds=15)
             report(f"evaluation, N = {side}, {name}", measured, target)
+
+
+def stencil(side=40):
+    def f(u):
+        xp = ad.namespace(u)
+        cells = xp.reshape(u, (side,) * 3)
+        around = sum(xp.roll(cells, shift, axis) for axis in range(3) for shift in (1, -1))
+        return xp.reshape(around - 6 * cells + xp.exp(cells), (-1,))
+
+    x = np.random.default_rng(0).uniform(0.5, 2, side**3)
+    mine = ad.prepare(ad.jacobian, f, ad.Sparse(ad.Jax()), x)
+    peers = [with_asdex(x, f), with_asdex_to_scipy(x, f)]
+    assert all(abs(mine(x) - peer(x)).max() < 1e-12 for peer in peers)
+    measured = ratio(*(functools.partial(each, x) for each in (mine, *peers)), rounds=15)
+    report(f"evaluation, 7-point stencil on {side}³ cells, asdex", measured, 1.25)
 
 
 def differences():
@@ -179,6 +194,7 @@ if __name__ == "__main__":
     for section in sys.argv[1:] or (
         "preparation",
         "evaluation",
+        "stencil",
         "differences",
         "colors",
         "scaling",

@@ -23,7 +23,7 @@ def main():
             next(work.glob("*.tar.gz")).as_uri(),
             f"git+file://localhost{ROOT.as_posix()}",
         ]
-        for extra in ("", "jax", "torch", "autograd"):
+        for extra in ("", "jax", "torch", "autograd", "casadi"):
             run(sys.executable, "-m", "venv", "--clear", "env")
             python = work / "env" / "bin" / "python"
             for source in sources:

@@ -40,7 +40,9 @@ def cost(workload: Workload) -> Cost | str:
     if lacking := sorted(workload.names & _LACKING):
         return f"CasADi has no `{lacking[0]}`"
     start = 0.0 if "casadi" in sys.modules else 0.15
+    # A gradient is about two of CasADi's instructions for each operation, and slows down once they leave the cache.
+    each = 1.5e-9 if workload.scalars < 500_000 else 4e-9
     return Cost(
-        preparation=start + 2e-3 + 1e-4 * workload.length + 4e-6 * workload.scalars,
-        call=3e-6 + 1e-8 * workload.scalars + 1e-4 * workload.callbacks,
+        preparation=start + 2e-3 + 1e-4 * workload.length + 3e-6 * workload.scalars,
+        call=3e-6 + each * workload.scalars + 1e-4 * workload.callbacks,
     )

@@ -274,3 +274,17 @@ def test_a_half_precision_output_is_refused_whatever_the_precision_of_x(backend,
 
     with pytest.raises(ad.UnsupportedOutputError, match="half precision"):
         op(f, ad.Sparse(backend), point(8))
+
+
+def test_a_large_matrix_whose_rows_cancel_is_still_checked():
+    """From 100,000 entries on, most rows are cleared by a bound on their size."""
+
+    def f(x, coupling):
+        y = np.roll(x, 1) - 2 * x + np.roll(x, -1) + 3 * x**2
+        y[0] += coupling * x[100]
+        return y
+
+    x = np.linspace(0, 1, 40_000)
+    jacobian = ad.prepare(ad.jacobian, f, ad.Sparse(ad.Autograd()), x, 0.0)
+    assert jacobian.pattern.nnz == 3 * len(x)
+    assert jacobian(x, 1e-9)[0, 100] == 1e-9

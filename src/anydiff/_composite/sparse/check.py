@@ -16,6 +16,8 @@ from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
 
 _SAMPLES = 4
+_MANY_ENTRIES = 100_000
+"""From here on, picking out some rows takes less time than reading them all."""
 
 
 def seed(derivative: LinearMap, mode: Mode) -> Array:
@@ -42,14 +44,28 @@ class Residual(NamedTuple):
         return failed[np.isfinite(self.size[failed])]
 
 
-def residual(point: Point, mode: Mode, matrix: Any, seed: Array, product: Array, primal: Any) -> Residual:
-    seed = point.scaled(seed)
-    sizes = with_data(matrix, abs(matrix.data))
-    ours, size = (matrix @ seed, sizes @ seed) if mode == "forward" else (seed @ matrix, seed @ sizes)
-    if not point.derivative.exact:
-        size = size + abs(raveled(primal))  # A difference is no better than the values that it is taken of.
+def residual(
+    point: Point, mode: Mode, matrix: Any, seed: Array, product: Array, primal: Any, tolerance: Array | float
+) -> Residual:
+    """Its sizes may be too small if no row is a suspect at this `tolerance`."""
+    seed, rows = point.scaled(seed), matrix if mode == "forward" else matrix.T
+    ours = rows @ seed
     with np.errstate(invalid="ignore"):
-        return Residual(abs(ours - product), size)
+        error = abs(ours - product)
+    if mode == "forward" and point.derivative.exact and matrix.nnz >= _MANY_ENTRIES:
+        # A row's terms are no smaller than their sum. That clears most rows without a second pass over them all.
+        size = abs(ours)
+        if len(left := np.flatnonzero(~(error <= tolerance * size))) <= len(error) // 8:
+            size[left] = _sizes(rows[left], seed)
+            if (error[left] <= np.broadcast_to(tolerance, size.shape)[left] * size[left]).all():
+                return Residual(error, size)
+    size = _sizes(rows, seed)
+    # A difference is no better than the values that it is taken of.
+    return Residual(error, size if point.derivative.exact else size + abs(raveled(primal)))
+
+
+def _sizes(rows: Any, seed: Array) -> Array:
+    return with_data(rows, abs(rows.data)) @ seed
 
 
 class Noise(NamedTuple):

@@ -68,7 +68,9 @@ class Evaluation:
                 raise FormChanged
             data, product = outcome.arrays
         matrix = patterns.filled(self.coloring.pattern, data)
-        residual = check.residual(point, self.mode, matrix, self._check, product, outcome.values[-1])
+        residual = check.residual(
+            point, self.mode, matrix, self._check, product, outcome.values[-1], self.tolerance
+        )
         return Assembled(matrix, outcome, residual)
 
     def _by_entries(self, entrywise: Entrywise, point: Point) -> Assembled:
