@@ -33,7 +33,7 @@ def _beside_numpy(name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         if not any(a.trace for a in arrays):
             return constant(value)
         result = formula(*arrays, **options)
-        return traced(value.shape, value.dtype, value, result.trace, result.sx)
+        return traced(value.shape, value.dtype, value, result.sx, result)
 
     return apply
 
@@ -43,7 +43,7 @@ def _solve(a: Any, b: Any) -> Any:
         return _derived().solve(a, b)
     # For two unknowns Cramer's rule is as accurate as pivoting, in a fifth of the operations.
     p, q, r, s = a[0, 0], a[0, 1], a[1, 0], a[1, 1]
-    return namespace().stack([s * b[0] - q * b[1], p * b[1] - r * b[0]]) / (p * s - q * r)
+    return (namespace().stack([s, -q, -r, p]).reshape(2, 2) / (p * s - q * r)) @ b
 
 
 FUNCTIONS = {
