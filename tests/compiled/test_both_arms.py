@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from counting import QUICK, Counted
 from scipy import special
-from support import over
 
 import anydiff as ad
+from support import over
 
 POINTS = [[0.7, 1.3], [-0.6, 0.4], [1.9, -1.2], [-1.4, -0.3], [0.2, 2.5]]
 

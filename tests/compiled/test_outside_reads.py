@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from counting import QUICK, Counted
 from scipy import interpolate
-from support import over
 
 import anydiff as ad
+from support import over
 
 SCALE = 2.0
 X = [0.7, 1.3]

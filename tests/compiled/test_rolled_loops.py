@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from counting import QUICK, Counted, differences
 from loop_programs import function_of
-from support import over
 
 import anydiff as ad
 from anydiff.extend import Workload
+from support import over
 
 WORKLOADS: list[Workload] = []
 

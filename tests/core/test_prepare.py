@@ -48,9 +48,9 @@ def test_arrays_and_floats_do_not_recompile_but_integers_do():
     assert traces == [2, 3]
 
 
-def test_a_mutable_argument_prevents_compilation_with_one_warning():
+def test_a_mutable_argument_keeps_a_frameworks_code_from_compiling_with_one_warning():
     def f(x, model):
-        return model.scale * (x**2).sum()
+        return model.scale * jnp.sum(x**2)
 
     model = Model()
     with pytest.warns(UserWarning, match="uncompiled.*a Model") as caught:
@@ -66,8 +66,10 @@ def test_a_branch_on_a_value_is_never_frozen():
     def f(x):
         return x**2 if x > 0 else -x
 
+    slope = ad.prepare(ad.derivative, f, ad.Jax(), 1.0)
+    assert (slope(3.0), slope(-3.0)) == (6, -1)
     with pytest.warns(UserWarning, match="uncompiled"):
-        slope = ad.prepare(ad.derivative, f, ad.Jax(), 1.0)
+        slope = ad.prepare(ad.derivative, lambda x: f(jnp.positive(x)), ad.Jax(), 1.0)
     assert (slope(3.0), slope(-3.0)) == (6, -1)
     with pytest.raises(ad.UntraceableError):
         ad.prepare(ad.derivative, f, ad.Jax(compile=True), 1.0)
@@ -131,9 +133,10 @@ def test_a_hash_does_not_make_an_object_frozen():
 
     model = Named()
     with pytest.warns(UserWarning, match="uncompiled"):
-        slope = ad.prepare(ad.derivative, lambda x, m: m.scale * x, ad.Jax(), 1.0, model)
+        slope = ad.prepare(ad.derivative, lambda x, m: jnp.multiply(m.scale, x), ad.Jax(), 1.0, model)
+    recorded = ad.prepare(ad.derivative, lambda x, m: m.scale * x, ad.Jax(), 1.0, model)
     model.scale = 5.0
-    assert slope(1.0, model) == 5
+    assert slope(1.0, model) == recorded(1.0, model) == 5
 
 
 def test_a_new_static_argument_is_checked_for_cuts_too():

@@ -4,6 +4,7 @@ import math
 import threading
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -359,4 +360,4 @@ def test_a_library_that_reads_memory_gets_no_silent_zero(backend, read):
 
 def test_a_branch_that_prevents_compilation_is_named():
     with pytest.warns(ad.PerformanceWarning, match=r"at test_hidden_dependences.py:\d+, as for an `if`"):
-        ad.prepare(ad.derivative, lambda x: x**2 if x > 0 else x, ad.Jax(), 1.0)
+        ad.prepare(ad.derivative, lambda x: jnp.sin(x) if jnp.cos(x) > 0 else x, ad.Jax(), 1.0)

@@ -1,6 +1,5 @@
 """The ways in which a bridge between frameworks goes silently wrong, or hangs."""
 
-import contextlib
 import pickle
 import subprocess
 import sys
@@ -313,8 +312,7 @@ def test_a_dict_that_is_refilled_counts_as_it_was_at_each_call(host):
         return total
 
     close(ad.gradient(f, host, 1.0), 6)
-    with pytest.warns(UserWarning, match="uncompiled") if host == ad.Jax() else contextlib.nullcontext():
-        close(call(True, ad.gradient, f, host, 1.0), 6)
+    close(call(True, ad.gradient, f, host, 1.0), 6)
 
 
 @over(BACKENDS, "host")

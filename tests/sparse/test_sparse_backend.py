@@ -4,6 +4,7 @@ import json
 import pickle
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -87,7 +88,7 @@ def test_it_is_refused_under_jit():
 
 def test_a_function_that_cannot_be_compiled_warns_once():
     def f(x):
-        return chain(x) if x[0] > 0 else x[2:]
+        return chain(x) if jnp.sign(x[0]) > 0 else x[2:]
 
     with pytest.warns(UserWarning, match="uncompiled") as caught:
         ad.prepare(ad.jacobian, f, ad.Sparse("jax"), point(5))(-point(5))

@@ -83,14 +83,8 @@ class Compilation:
     """The first call of a `CompiledPlan`, which may show that it has to be compiled in another way."""
 
     def __init__(
-        self,
-        make: Callable[[Backend], CompiledPlan],
-        backend: Backend,
-        eagerly: Callable[[], Any],
-        recorded: shapes.Shapes,
+        self, make: Callable[[Backend], CompiledPlan], backend: Backend, eagerly: Callable[[], Any]
     ) -> None:
-        """`recorded` is what wrapped functions returned while `f` was recorded."""
-        self._recorded = recorded
         self._make, self._eagerly = make, eagerly
         self.plan = make(backend)
         self._found: shapes.Shapes | None = None
@@ -121,7 +115,7 @@ class Compilation:
             plain(arrays[: arguments.x.active])
 
     def _attempt(self, arguments: Arguments, arrays: Arrays) -> Any:
-        self.plan.compile(arguments, arrays, self._found or self._recorded)
+        self.plan.compile(arguments, arrays, self._found or shapes.current()[0] or {})
         return self.plan.bind(arguments)(arrays)
 
     def _mend(self, error: Exception) -> bool:

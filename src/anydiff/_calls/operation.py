@@ -11,13 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 from anydiff._calls import doubts, progress
 from anydiff._calls.compiled import Compilation, CompiledPlan
 from anydiff._calls.operator import Operator
-from anydiff._calls.paths import Attempt, Budget, Path, Paths, attempt, takes_programs
 from anydiff._calls.plan import Plan
-from anydiff._calls.signatures import MISS, Shortcut, shortcut_for
+from anydiff._calls.signatures import Shortcut, shortcut_for
 from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import NUMPY
-from anydiff._protocol.registry import framework_for
 from anydiff._protocol.retries import outcome
 from anydiff._running import blame
 from anydiff._values import frames, tree
@@ -26,7 +24,6 @@ from anydiff._values.arrays import framework_of
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.frozen import is_frozen
 from anydiff._values.observations import OBSERVED, Observations, observing
-from anydiff._wrappers import shapes
 from anydiff._wrappers.differentiate_with import Chooser
 from anydiff.errors import AccuracyWarning, PerformanceWarning
 
@@ -62,17 +59,10 @@ class Operation:
     """False if it is a part of another operation, which checks the result of the whole."""
     differences: bool = True
     """Whether `Auto` may take finite differences. If not, it raises `NeedsDifferences` in their place."""
-
     patient: bool = False
     """Whether `Auto` compiles only once the calls have taken as long as that would."""
 
     def __post_init__(self) -> None:
-        self._paths: dict[Hashable, Paths] = {}
-        self.budget = Budget()
-        self.obstacle: str | None = None
-        """Why it has stopped recording."""
-        self.attempt: Attempt | None = None
-        """A recording of the next call, which `Auto` has made already."""
         self._plans: dict[Hashable, tuple[Plan, Arguments]] = {}
         self._lock = threading.RLock()
         self.shortcut: Shortcut | None = None
@@ -91,14 +81,8 @@ class Operation:
         arguments, arrays = self._read(inputs, floats=compiles)
         is_numpy = holds_numpy([*arrays[: arguments.x.active], *arguments.constants(arrays)], inputs)
         key = arguments.key(arrays), is_numpy
-        if paths := self._paths.get(key):
-            if (result := paths.serve(arrays)) is not MISS:
-                return result
-            return self._first(key, arguments, arrays, is_numpy, inputs)
         if (known := self._plans.get(key)) is None:
-            return self.checked(
-                functools.partial(self._first, key, arguments, arrays, is_numpy, inputs), inputs
-            )
+            return self._new(key, arguments, arrays, is_numpy, inputs)
         if compiles and not known[0].compiled:
             arguments, arrays = self._read(inputs)
         return known[0].bind(arguments)(arrays)
@@ -114,10 +98,14 @@ class Operation:
 
     # The first call with a signature
 
+    def _new(
+        self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
+    ) -> Any:
+        return self.checked(functools.partial(self._first, key, arguments, arrays, is_numpy, inputs), inputs)
+
     def checked(self, run: Callable[[], Any], inputs: Inputs) -> Any:
         """`run()` under watch, with a warning if plain runs of `f` contradict its result."""
-        is_on = getattr(self.backend.first_order(), "check_cuts", True)
-        is_on = is_on and len(self._plans) + len(self._paths) < _CHECKED_PLANS
+        is_on = getattr(self.backend.first_order(), "check_cuts", True) and len(self._plans) < _CHECKED_PLANS
         if not (is_on and self.checks and all(framework_of(a) is NUMPY for a in tree.parts(inputs)[0])):
             return run()
         outer = OBSERVED.get()
@@ -144,92 +132,15 @@ class Operation:
     def _first(
         self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
     ) -> Any:
-        if self._compiles == "never" and not self.attempt:
+        if self._compiles == "never":
             return self._uncompiled(key, arguments, is_numpy, inputs, (arguments, arrays))
-        with progress.preparing(name_of(self.f)):
-            attempt, self.attempt = self.attempt or self._record(key, arguments, arrays), None
-            if attempt and attempt.recording and (result := self._recorded(key, attempt, inputs)) is not MISS:
-                return result
-            self.obstacle = self.obstacle or (attempt.obstacle if attempt else None)
-            if self._compiles != "never" and not (self.obstacle and is_numpy):
-                return self._traced(key, arguments, arrays, is_numpy, inputs)
-        result = self._uncompiled(key, arguments, is_numpy, inputs, self._read(inputs))
-        if self.obstacle:
-            self.warn_uncompiled(self.obstacle)
-        return result
-
-    def record(self, inputs: Inputs) -> Attempt | None:
-        """A recording of this call, if it has only NumPy values."""
-        arguments, arrays = self._read(inputs, floats=True)
-        is_plain = arguments.x.active and all(framework_of(a) is NUMPY for a in arrays)
-        return attempt(self.f, arguments, arrays, self.budget.lessons) if is_plain else None
-
-    def _record(self, key: Hashable, arguments: Arguments, arrays: Arrays) -> Attempt | None:
-        is_plain = arguments.x.active and all(framework_of(a) is NUMPY for a in arrays)
-        if self.obstacle or not (self._compiles == "try" and takes_programs(self.backend) and is_plain):
-            return None
-        is_again = key in self._paths or (self._paths and self._changeable(arguments))
-        if is_again and not self.budget.spend():
-            self.obstacle = self._paths.get(key, Paths(arguments, self.budget)).cause()
-            return None
-        return attempt(self.f, arguments, arrays, self.budget.lessons)
-
-    def _recorded(self, key: Hashable, attempt: Attempt, inputs: Inputs) -> Any:
-        """The result from a recording, which is compiled and kept if it can be. `MISS` if it cannot be used."""
-        arguments, arrays, recording, workload, obstacle, found = attempt
-        assert recording is not None and workload is not None
-        backend, budget = self.backend.first_order(), self.budget
-        if isinstance(refusal := backend.cost(workload), str) and not obstacle:
-            self.obstacle = refusal.rstrip(".")
-            return MISS
-        if obstacle:
-            # The function has had its effects, so this call must not run it again.
-            plan = self._plan(Plan, arguments, arrays, True, self.backend, recording=recording)
-            with shapes.known(found):
-                result = plan.first_call(arguments, arrays)
-            self.shortcut, self.report = None, Report(self.backend, False, None, "numpy", plan.function.why)
-            if budget.has_settled or not recording.may_settle:
-                self.obstacle = obstacle
-                self._paths[key] = Paths(arguments, budget)  # The next call is no first one to be checked.
-                self.warn_uncompiled(obstacle)
-            budget.has_settled = True
-            return MISS if recording.is_hasty and not doubts.is_finite(result) else result
-        progress.now(f"compiling {workload.length:,} operations on {backend}")
-        compiled = outcome(self._compiled, arguments, arrays, True, inputs, attempt)
-        path = (
-            compiled
-            if isinstance(compiled, Exception)
-            else outcome(Path, attempt, backend, compiled[0].bind(arguments))
-        )
-        if isinstance(path, Exception):
-            framework = framework_for(backend)
-            if framework.recover(path) is not path:
-                raise path
-            self.obstacle = blame.obstacle(path, framework)
-            return MISS
-        assert not isinstance(compiled, Exception)
-        if recording.is_hasty and not doubts.is_finite(compiled[1]):
-            budget.lessons.is_careful = True
-            return self._first(key, arguments, arrays, True, inputs)
-        with self._lock:
-            paths = self._paths.setdefault(key, Paths(arguments, budget))
-            paths.add(path)
-            if len(self._paths) > MAX_PLANS:
-                del self._paths[next(iter(self._paths))]
-        self._announce(compiled[0], paths.serve, arguments, arrays, inputs)
-        return compiled[1]
-
-    def _traced(
-        self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
-    ) -> Any:
-        """The result from compiling `f` itself, or failing that, from running it."""
         plan = self._plan(Plan, arguments, arrays, is_numpy, self.backend)
         if plan.host(arrays):
             return plan.first_call(arguments, arrays)  # Compilation is left to the first call that needs it.
         obstacle = self._changeable(arguments) if self._compiles == "try" else None
         if obstacle is None:
-            progress.now(f"compiling on {self.backend}")
-            result = outcome(self._compiled, arguments, arrays, is_numpy, inputs)
+            with progress.preparing(name_of(self.f), f"compiling on {self.backend}"):
+                result = outcome(self._compiled, arguments, arrays, is_numpy, inputs)
             if not isinstance(result, Exception):
                 self._keep(key, arguments, result[0], arguments, arrays, inputs)
                 return result[1]
@@ -245,19 +156,9 @@ class Operation:
         mutable = next((leaf for leaf in arguments.statics() if not is_frozen(leaf)), None)
         return None if mutable is None else f"it is given {a_type(mutable)}, which could change unnoticed"
 
-    def _plan(
-        self,
-        cls: Any,
-        arguments: Arguments,
-        arrays: Arrays,
-        is_numpy: bool,
-        backend: Backend,
-        recording: Any = None,
-    ) -> Any:
-        plan = cls(self.operator, self.f, backend, self.has_aux, arguments, arrays, is_numpy, recording)
-        if (
-            len(self._plans) >= _CHECKED_PLANS and not recording
-        ):  # An argument is always new, as a counter is.
+    def _plan(self, cls: Any, arguments: Arguments, arrays: Arrays, is_numpy: bool, backend: Backend) -> Any:
+        plan = cls(self.operator, self.f, backend, self.has_aux, arguments, arrays, is_numpy)
+        if len(self._plans) >= _CHECKED_PLANS:  # An argument is always new, as a counter is.
             plan.run_like(next(reversed(self._plans.values()))[0])
         return plan
 
@@ -270,21 +171,16 @@ class Operation:
         return result
 
     def _compiled(
-        self,
-        arguments: Arguments,
-        arrays: Arrays,
-        is_numpy: bool,
-        inputs: Inputs,
-        attempt: Attempt | None = None,
+        self, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs, make: Any = None
     ) -> tuple[Plan, Any]:
+        """The plan and its first result. `make` gives the plan for a backend."""
+
         def eagerly() -> Any:
             read = self._read(inputs)
             return self._plan(Plan, *read, is_numpy, self.backend).first_call(*read)
 
-        make = functools.partial(
-            self._plan, CompiledPlan, arguments, arrays, is_numpy, recording=attempt and attempt.recording
-        )
-        compilation = Compilation(make, self.backend, eagerly, attempt.found if attempt else {})
+        make = make or functools.partial(self._plan, CompiledPlan, arguments, arrays, is_numpy)
+        compilation = Compilation(make, self.backend, eagerly)
         result = compilation.run(arguments, arrays)
         return compilation.plan, result
 
@@ -301,12 +197,12 @@ class Operation:
             self._plans[key] = plan, keyed  # The key holds the ids of objects that `keyed` keeps alive.
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-            self._paths.pop(key, None)
         self._announce(plan, None, arguments, arrays, inputs)
 
     def _announce(
         self, plan: Plan, run: Flat | None, arguments: Arguments, arrays: Arrays, inputs: Inputs
     ) -> None:
+        """Later calls like this one go straight to `run`, or to the plan."""
         self.report = Report(self.backend, plan.compiled, None, plan.function.route, plan.function.why)
         if self.prepared and not inputs.kwargs:
             self.shortcut = shortcut_for(
@@ -317,11 +213,9 @@ class Operation:
         self.report = self.report._replace(compiled=False, obstacle=obstacle)
         if not self.quiet:
             self.quiet = True
-            is_numpy = self.report.route == "numpy"
-            better = (
-                "Autograd() or Torch() would run it faster, and Auto() chooses for you. " if is_numpy else ""
-            )
-            advice = f"{better}Give the backend compile=False to accept that, or compile=True to insist."
+            advice = "Give the backend compile=False to accept that, or compile=True to insist."
+            if self.report.route == "numpy":
+                advice = f"Autograd() or Torch() would run it faster, and Auto() chooses for you. {advice}"
             frames.warn(uncompiled(self.f, obstacle, advice))
 
 
@@ -353,4 +247,8 @@ class Composite(Chooser):
 def operation_for(operator: Operator, f: Callable[..., Any], backend: Backend, **options: Any) -> Operation:
     if isinstance(backend, Composite):
         return backend.operation(operator, f, **options)
+    if options.get("prepared"):
+        from anydiff._calls.recorded import RecordedOperation
+
+        return RecordedOperation(operator, f, backend, **options)
     return Operation(operator, f, backend, **options)

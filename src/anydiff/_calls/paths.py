@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from anydiff._calls import progress
 from anydiff._calls.doubts import is_finite
 from anydiff._calls.signatures import MISS
 from anydiff._program.lessons import Lessons
@@ -23,9 +22,10 @@ from anydiff._protocol.registry import framework_for
 from anydiff._protocol.workload import Workload
 from anydiff._running import generators
 from anydiff._values.arguments import Arguments
-from anydiff._values.arrays import convert, owner, to_numpy
+from anydiff._values.arrays import convert, framework_of, owner, to_numpy
 from anydiff._values.placement import place, placement_of
 from anydiff._wrappers import shapes
+from anydiff._wrappers.shapes import Shapes
 
 if TYPE_CHECKING:
     from anydiff._numpy.recording import Recording
@@ -46,11 +46,16 @@ class Attempt(NamedTuple):
     workload: Workload | None
     obstacle: str | None
     """Why later calls cannot be compiled. Without this or a recording, the backend may still trace `f` itself."""
-    found: shapes.Shapes
+    shapes: Shapes
+    """What wrapped functions returned."""
 
 
 def takes_programs(backend: Backend) -> bool:
     return backend.compiles() == "try" and type(backend.first_order()).cost is not Backend.cost
+
+
+def is_recordable(arguments: Arguments, arrays: Arrays) -> bool:
+    return bool(arguments.x.active) and all(framework_of(a) is NUMPY for a in arrays)
 
 
 def _inputs(arguments: Arguments, arrays: Arrays) -> list[Array]:
@@ -63,7 +68,6 @@ def _inputs(arguments: Arguments, arrays: Arrays) -> list[Array]:
 def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons: Lessons) -> Attempt:
     from anydiff._numpy.recording import record
 
-    progress.now("recording a run")
     before = generators.state()
     with shapes.recording(fresh=True) as found:
         result = record(f, arguments, _inputs(arguments, arrays), lessons, generators.rewinder())
@@ -87,7 +91,7 @@ def _guard(program: Program, backend: Backend, first: Attempt) -> Callable[[Arra
     framework = framework_for(backend)
 
     def traced(*arrays: Array) -> Arrays:
-        with shapes.known(first.found):
+        with shapes.known(first.shapes):
             return tuple(replay(program, framework, arrays))
 
     jitted = backend.jit(traced)
@@ -132,6 +136,9 @@ class Budget:
         self._counted = calls + 1
         return self._left > 0
 
+    def refund(self) -> None:
+        self._left += 1
+
 
 class Paths:
     """Those of one signature. The list is replaced and never changed, so that calls need no lock."""
@@ -139,25 +146,24 @@ class Paths:
     def __init__(self, arguments: Arguments, budget: Budget) -> None:
         self._arguments = arguments  # The signature holds the ids of objects that this keeps alive.
         self._paths: Sequence[Path] = ()
-        self._lessons = budget.lessons
         self._count = functools.partial(next, budget.calls)
 
-    def serve(self, arrays: Arrays) -> Any:
-        """The result, or `MISS` if no recording holds for this call."""
+    def serve(self, arrays: Arrays, lacks_care: Callable[[Any], bool] | None = None) -> Any:
+        """The result, or `MISS` if no recording holds for this call, or if it takes `lacks_care` to tell."""
         for path in self._paths:
             for check in path.checks:
                 if not check(False):
                     break
             else:
-                if not path.guard or path.guard(arrays):
-                    self._count()
-                    result = path.run(arrays)
-                    return self._drop(path) if path.is_hasty and not is_finite(result) else result
-        return MISS
-
-    def _drop(self, path: Path) -> Any:
-        self._lessons.is_careful = True
-        self._paths = [each for each in self._paths if each is not path]
+                if path.guard and not path.guard(arrays):
+                    continue
+                self._count()
+                result = path.run(arrays)
+                if not path.is_hasty or is_finite(result) or (lacks_care and not lacks_care(result)):
+                    return result
+                if lacks_care:
+                    self._paths = [each for each in self._paths if each is not path]
+                break
         return MISS
 
     def add(self, path: Path) -> None:

@@ -20,12 +20,14 @@ def _is_watched() -> bool:
 
 
 @contextlib.contextmanager
-def preparing(name: str) -> Iterator[None]:
+def preparing(name: str, doing: str) -> Iterator[None]:
     """A thread draws the line, since a compiler does not come back to Python for seconds."""
-    if _STAGE.get() is not None or not _is_watched():
+    if (stage := _STAGE.get()) is not None or not _is_watched():
+        if stage:
+            stage[0] = doing
         yield
         return
-    stage, done = ["tracing"], threading.Event()
+    stage, done = [doing], threading.Event()
     thread = threading.Thread(target=_draw, args=(name, stage, done), daemon=True)
     token = _STAGE.set(stage)
     thread.start()
@@ -35,12 +37,6 @@ def preparing(name: str) -> Iterator[None]:
         _STAGE.reset(token)
         done.set()
         thread.join()
-
-
-def now(text: str) -> None:
-    """Say what the preparation is doing."""
-    if (stage := _STAGE.get()) is not None:
-        stage[0] = text
 
 
 def _draw(name: str, stage: list[str], done: threading.Event) -> None:

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from anydiff._calls import progress
+from anydiff._calls import paths, progress
 from anydiff._calls.doubts import is_finite
 from anydiff._calls.operation import Composite, Inputs, Operation, uncompiled
 from anydiff._calls.operator import OPERATORS, Operator
 from anydiff._calls.paths import takes_programs
+from anydiff._calls.recorded import RecordedOperation
 from anydiff._calls.signatures import MISS, Shortcut
 from anydiff._composite import ranking
 from anydiff._kernels.usage import USAGE
@@ -112,6 +113,8 @@ class _Choice(Operation):
 
     backend: Auto
     _chosen: Operation | None = None
+    _obstacle: str | None = None
+    """Why it has stopped compiling."""
     _patience: float | None = None
     """For how many more seconds of calls it goes without compiling."""
 
@@ -121,17 +124,21 @@ class _Choice(Operation):
         if self._patience is not None and self._patience <= 0:
             self._chosen, self._patience, self.patient, self.checks = None, None, False, False
         start, chosen = time.perf_counter(), self._chosen
-        with progress.preparing(name_of(self.f)) if self.prepared and not chosen else NO_SCOPE:
+        with (
+            progress.preparing(name_of(self.f), "recording a run")
+            if self.prepared and not chosen
+            else NO_SCOPE
+        ):
             result = chosen(inputs) if chosen else self.checked(lambda: self._choose(inputs), inputs)
         assert self._chosen is not None
         self.shortcut, self.report = self._chosen.shortcut, self._chosen.report
         if self._patience is not None:
             self._patience -= time.perf_counter() - start if chosen else 0
             self.shortcut = self.shortcut and functools.partial(self._timed, self.shortcut)
-        elif self._chosen.obstacle and not self.obstacle:
-            self._stop_compiling(self._chosen.obstacle)
-        elif self.obstacle:
-            self.report = self.report._replace(obstacle=self.obstacle)
+        elif (obstacle := getattr(self._chosen, "obstacle", None)) and not self._obstacle:
+            self._stop_compiling(obstacle)
+        elif self._obstacle:
+            self.report = self.report._replace(obstacle=self._obstacle)
         return result
 
     def _timed(self, shortcut: Shortcut, x: Any, args: Any) -> Any:
@@ -144,7 +151,7 @@ class _Choice(Operation):
     def _stop_compiling(self, obstacle: str) -> None:
         """The next call goes to a backend that is quick without compiling."""
         assert self._chosen is not None
-        self.obstacle, self.checks = obstacle, False
+        self._obstacle, self.checks = obstacle, False
         if self._chosen.backend.compiles() != "never":
             self._chosen, self.shortcut = None, None
         if not self.quiet:
@@ -152,9 +159,11 @@ class _Choice(Operation):
 
     def _choose(self, inputs: Inputs) -> Any:
         candidates = ranking.candidates(inputs, self.backend.among)
-        attempt, notes = None, dict[Backend, str]()
-        if self.prepared and not self.obstacle and any(map(takes_programs, candidates)):
-            attempt = self.record(inputs)
+        attempt, notes, budget = None, dict[Backend, str](), paths.Budget()
+        if self.prepared and not self._obstacle and any(map(takes_programs, candidates)):
+            arguments, arrays = self._read(inputs, floats=True)
+            if paths.is_recordable(arguments, arrays):
+                attempt = paths.attempt(self.f, arguments, arrays, budget.lessons)
         if attempt and attempt.workload and not attempt.obstacle:
             costs = ranking.by_cost(candidates, attempt.workload)
             patience = ranking.patience(costs, attempt.workload) if self.patient else None
@@ -169,7 +178,7 @@ class _Choice(Operation):
                 attempt = attempt._replace(
                     recording=None, obstacle=None if costs else str(refusals[-1]).rstrip(".")
                 )
-        if self.obstacle or self._patience or (attempt and attempt.obstacle):
+        if self._obstacle or self._patience or (attempt and attempt.obstacle):
             candidates.sort(key=lambda each: each.compiles() != "never")
         elif self.prepared and not notes:
             candidates = ranking.compilers_first(candidates, inputs)
@@ -181,8 +190,8 @@ class _Choice(Operation):
             ):
                 continue
             operation = self.like(backend=candidate, quiet=True)
-            operation.attempt, operation.obstacle = attempt, self.obstacle
-            operation.budget = self.budget
+            if isinstance(operation, RecordedOperation):
+                operation.attempt, operation.obstacle, operation.budget = attempt, self._obstacle, budget
             result = outcome(_run_afresh, operation, inputs)
             if isinstance(result, Exception):
                 failures[candidate] = self._excuse(candidate, result)

@@ -104,7 +104,7 @@ class Failure:
             return last
         if self._framework.blames_trace(last) or self.on_numpy is None:
             return blame.untraceable(last, self._framework, NUMPY)
-        return self.on_numpy
+        return blame.closure(self.on_numpy) if blame.met_a_tracer(self.on_numpy) else self.on_numpy
 
     def _verdict_on_native(self, native: Exception, last: Exception) -> Exception:
         framework = self._framework

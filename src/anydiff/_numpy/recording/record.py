@@ -53,7 +53,7 @@ def record(
     """
     lifts_data = True
     while True:
-        run = RecordedRun(lessons.guarded, lessons.is_careful)
+        run = RecordedRun(lessons)
         try:
             result: Any = outcome(_attempt, run, f, arguments, arrays, lifts_data)
         except Abandoned as reason:
@@ -121,7 +121,7 @@ def _attempt(run: RecordedRun, f: Any, arguments: Arguments, arrays: Arrays, lif
     )
     may_settle = not run.unrepeatable and any(read.was_unset for read in changed)
     late = [read for _, reads in run.late.values() for read in reads]
-    return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle, trace.is_hasty)
+    return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle, run.is_hasty)
 
 
 def _check_end(run: RecordedRun) -> None:

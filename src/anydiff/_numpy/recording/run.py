@@ -26,6 +26,7 @@ from anydiff._numpy.rewrite import Hooks
 from anydiff._numpy.steps import Turn
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import find, load
+from anydiff._program.lessons import FULL_CARE, Lessons
 from anydiff._program.recorder import NotRecordable, Recorder
 from anydiff._program.rolling import FEWEST_TURNS, Marks
 from anydiff._values import tree
@@ -44,10 +45,12 @@ class UsesFramework(NotRecordable):
 class RecordedRun:
     trace: Trace
 
-    def __init__(self, guarded: set[Hashable], is_careful: bool) -> None:
-        self._is_careful = is_careful
+    def __init__(self, lessons: Lessons) -> None:
+        self._care = lessons.care
+        self.is_hasty = False
+        """Whether it has taken less than full care."""
         self.recorder, self.reads, self.rewriter = Recorder(), Reads(), _INSTRUMENTER
-        self.guarded = guarded
+        self.guarded = lessons.guarded
         """The sites of the branches that are left to guards."""
         self.branches: list[Hashable] = []
         """Those of the branches whose arms are running."""
@@ -85,13 +88,16 @@ class RecordedRun:
     def turn(self, site: Hashable) -> None:
         if site in self._short or not (ended := self.recorder.turn(site)):
             return
+        if self._care >= FULL_CARE:
+            return
         # Steps that were taken again across turns would make each turn differ from the last.
         for loop in ended:
             if loop in self._turns:
                 self._turns.pop(loop).is_over = True
-        running.turn = self._turns[ended[0]] = Turn(is_over=not self._is_careful)
+        running.turn = self._turns[ended[0]] = Turn(is_over=not self._care)
         self.trace.stop_guarding_slices()
-        if not self._is_careful:
+        self.is_hasty = True
+        if not self._care:
             self.trace.is_hasty, self.trace.has_gaps = True, False
 
     def in_turns(self, items: Iterable[Any]) -> Iterator[Any]:
