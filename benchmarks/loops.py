@@ -1,8 +1,8 @@
 """Prepared gradients of the programs in `programs.py`, against one plain run and against hand-written twins.
 
 Each call is at a new point, 2% from the one that was prepared. `python benchmarks/loops.py` prints the table and draws
-the chart. With `growth`, it compares ten times the turns; with `stencil`, it runs a large one. Each of those is measured
-in a process of its own, for its peak memory.
+the chart. With `growth`, it compares ten times the turns; with `stencil`, it runs a large one. Those are measured
+each in a process of its own, for its peak memory.
 """
 
 import itertools

@@ -146,10 +146,10 @@ def test_float32_trees_and_aux_keep_their_forms():
 
 
 def test_a_program_that_xla_would_take_minutes_over_runs_uncompiled(monkeypatch):
-    monkeypatch.setattr("anydiff_jax._backend._LONGEST", 20)
+    monkeypatch.setattr("anydiff_jax._backend._LONGEST", 5)
     with pytest.warns(ad.PerformanceWarning, match="XLA would take minutes"):
         counted = Counted(
-            lambda x: sum(np.sum(np.sin(k * x[0] * np.ones(k))) for k in range(9)), [1.0], backend="jax"
+            lambda x: sum(np.sum(np.sin(k * x[0] * np.ones(k))) for k in range(4)), [1.0], backend="jax"
         )
     counted.check([0.5])
 

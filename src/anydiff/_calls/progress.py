@@ -45,7 +45,7 @@ def _draw(name: str, stage: list[str], done: threading.Event) -> None:
     from tqdm.std import tqdm
 
     with tqdm(bar_format="{desc} [{elapsed}]", leave=False) as bar:
-        bar.start_t -= _DELAY  # type: ignore[attr-defined]
+        bar.start_t -= _DELAY
         while not done.is_set():
             bar.set_description_str(f"Preparing `{name}`: {stage[0]}")
             done.wait(_INTERVAL)

@@ -78,7 +78,7 @@ def is_users(value: Any) -> bool:
 
 def _current_rewriter() -> Rewriter:
     trace = running.trace
-    return trace.recording.rewriter if trace and trace.recording else _rewriter  # type: ignore[no-any-return]
+    return trace.recording.rewriter if trace and trace.recording else _rewriter
 
 
 def _resolve(function: Any) -> Any:

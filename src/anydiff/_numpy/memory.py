@@ -107,7 +107,7 @@ class Memory:
         """The ids in the array's own shape."""
         return self.ids()
 
-    def _whole(self) -> Array:
+    def _on_grid(self) -> Array:
         """The only piece, in that shape."""
         whole, shape = self._piece(0), self._grid().shape
         return whole if tuple(whole.shape) == shape else self.tracing.xp.reshape(whole, shape)
@@ -128,7 +128,7 @@ class Memory:
         piece = xp.reshape(
             self.tracing.constant(piece, self.dtype) if type(piece) is np.ndarray else piece, shape_of(box)
         )
-        whole = piece if size == grid.size else xp.update(self._whole(), box, piece)
+        whole = piece if size == grid.size else xp.update(self._on_grid(), box, piece)
         self.pieces = [xp.reshape(whole, self.ids().shape)]
         return True
 
@@ -137,7 +137,7 @@ class Memory:
 
     def read(self, ids: Any) -> Array:
         if self._small_writes > 0 and len(self.pieces) == 1 and (box := box_of(ids, self._grid())):
-            return self.tracing.xp.reshape(self._whole()[box], ids.shape)
+            return self.tracing.xp.reshape(self._on_grid()[box], ids.shape)
         if not ids.shape and ids is not self._ids:
             return self._entry(int(ids))
         xp, flat = self.tracing.xp, np.ravel(ids)

@@ -159,8 +159,9 @@ class Wiring:
             else:
                 outside[t] = source
         spec = sources[0].spec
-        if len(registers) == 1 and (initial := self._initial(*registers, outside)) is not None:
-            return self._chain(*registers, spec, initial)
+        for register in registers if len(registers) == 1 else ():
+            if (initial := self._initial(register, outside)) is not None:
+                return self._chain(register, spec, initial)
         node = self._outside([*outside], [*outside.values()]) if outside else None
         for register, when in registers.items():
             chain = self._chain(register, spec, {})

@@ -78,7 +78,7 @@ class Constants:
 
     def number(self, value: complex, dtype: str) -> Node:
         """A Python number, which takes `dtype` if it has to become an array."""
-        key = type(value), value or repr(value), dtype  # The two zeros are equal, but not the same.
+        key: Any = type(value), value or repr(value), dtype  # The two zeros are equal, but not the same.
         if (node := self._nodes.get(key)) is None:
             node = self._nodes[key] = Node("constant", (), value, Spec((), dtype))
         return node

@@ -104,7 +104,8 @@ class Recorder:
             if op == "call" and not static.name:
                 self.abandon(NotRecordable("it calls Python in an arm"))
             operands = [self._gated(a, arm) for a in operands]
-        nodes, is_active = [], False
+        nodes: list[Any] = []
+        is_active = False
         for a in operands:
             if type(a) is Variable and a.recorder is self:
                 nodes.append(a.node)
@@ -130,8 +131,9 @@ class Recorder:
         if type(a) is not Variable:
             if isinstance(a, (np.ndarray, np.generic)):
                 return self._constants.array(a)
+            number: Any = type(a)
             beside = next(b for b in reversed(operands) if type(b) is Variable)
-            return self._constants.number(a, _promoted(beside.dtype, type(a)))
+            return self._constants.number(a, _promoted(beside.dtype, number))
         if a.recorder is not None:
             self.abandon(NotRecordable("it uses a traced value of another run"))
         a.node = a.node or self._constants.array(a.sample)

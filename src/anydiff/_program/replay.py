@@ -14,18 +14,21 @@ from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.framework import Framework
 from anydiff._values.arrays import PYTHON_NUMBERS, leading, to_numpy
 
-OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow},
-    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    **{"==": operator.eq, "!=": operator.ne, "&": operator.and_, "|": operator.or_},
+_NAMES = {
     **{
-        "@": operator.matmul,
-        "%": operator.mod,
-        "//": operator.floordiv,
-        "neg": operator.neg,
-        "~": operator.invert,
+        "+": "add",
+        "-": "sub",
+        "*": "mul",
+        "/": "truediv",
+        "**": "pow",
+        "@": "matmul",
+        "%": "mod",
+        "//": "floordiv",
     },
+    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+    **{"&": "and_", "|": "or_", "neg": "neg", "~": "invert"},
 }
+OPERATORS: dict[str, Callable[..., Any]] = {op: getattr(operator, name) for op, name in _NAMES.items()}
 OPERAND = object()
 """Marks the place of an operand among the arguments of a function."""
 

@@ -45,7 +45,7 @@ class Variable:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, key: Any) -> Variable:
+    def __getitem__(self, key: Any) -> Any:
         static = _static_key(key if type(key) is tuple else (key,))
         return apply("index", (self,), static, self.sample[key])
 

@@ -167,7 +167,7 @@ class Traced:
         """The function in a form that takes the framework's arrays as they are, with its runner, if it has one."""
         if self.route == "native" and not self._checks_link:
             return self.f, self._runner("native", True)
-        return self._proof and (self._proof.call, self._runner("native", True))
+        return (self._proof.call, self._runner("native", True)) if self._proof else None
 
     def _by_proof(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         """A run without the front end. It stores nothing, so after any failure the front end can take over."""

@@ -91,7 +91,7 @@ def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..
             if type(wins := better(a, b)) is not Proxy and (wins or worse(a, b)):
                 return a if wins else b
             if type(wins) is Proxy and wins.tracing.recording:
-                return _either(*items, better(items[1], items[0]) if a is items[0] else wins)
+                return _either(items[0], items[1], better(items[1], items[0]) if a is items[0] else wins)
         # Python passes over a NaN, unless it comes first.
         values = array(items)
         return shared(np.where(np.isnan(values) | np.isnan(values[0]), values[0], values))

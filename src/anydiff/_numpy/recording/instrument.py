@@ -9,7 +9,8 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bytecode import Bytecode, FreeVar, Instr, Label
+from bytecode import Bytecode, Instr, Label
+from bytecode.instr import FreeVar
 
 from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.recording import arms

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import weakref
 from collections.abc import Hashable
@@ -69,14 +68,14 @@ class Merger:
             a, b = (missing, b) if a is ABSENT else (a, missing)
         if _is_numeric(a) and _is_numeric(b):
             return self._numbers(a, b)
-        cls = type(a)
+        cls: Any = type(a)
         if cls is not type(b):
             raise TypeError
         if isinstance(a, tuple):
             return tuple.__new__(cls, self.contents(a, b))
         if cls is str and a == b:
             return a
-        if not (cls in (list, dict) or dataclasses.is_dataclass(cls)):
+        if not (cls in (list, dict) or hasattr(cls, "__dataclass_fields__")):
             raise TypeError
         merged = cls() if cls in (list, dict) else object.__new__(cls)
         escapes.put(merged, self.contents(escapes.contents_of(a), escapes.contents_of(b)))

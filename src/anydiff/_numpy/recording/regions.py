@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, CellVar, Compare, FreeVar, Instr, Label
+from bytecode import Bytecode, Compare, Instr, Label
+from bytecode.instr import CellVar, FreeVar
 
 VERSION = sys.version_info[:2]
 JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if VERSION < (3, 12) else "POP_JUMP_IF_FALSE"
@@ -36,7 +37,7 @@ def normalized(items: Sequence[Any]) -> list[Any]:
     """The same code without the shortcuts of each version. A test no longer makes its value a `bool` first."""
     result: list[Any] = []
     for item in items:
-        name, arg = getattr(item, "name", ""), getattr(item, "arg", None)
+        name, arg = getattr(item, "name", ""), getattr(item, "arg", ())
         if is_branch(item) or name == "UNARY_NOT":
             last = result[-1]
             if getattr(last, "name", "") == "TO_BOOL":

@@ -201,7 +201,7 @@ class RecordedRun:
                 self.reads.forget(container)
         elif type(container) is dict and type(key) in (str, int):
             self.write(container, key)
-        elif type(container) is not Proxy:
+        elif not isinstance(container, np.ndarray):
             escapes.touch(container)
 
     def delete(self, _: None) -> None:
@@ -343,7 +343,7 @@ def _held_at(container: Any, key: Any) -> Any:
 
 
 def _run() -> RecordedRun | None:
-    return running.trace.recording if running.trace else None  # type: ignore[no-any-return]
+    return running.trace.recording if running.trace else None
 
 
 def _hooks(plain: Hooks) -> Hooks:
