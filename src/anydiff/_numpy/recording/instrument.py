@@ -156,6 +156,8 @@ def _before(item: Instr, previous: Any, is_updated: bool) -> list[Op]:
         return _telling("write_attribute", arg)
     if symbol_of(item) == "[]":
         return [("COPY", 2), ("COPY", 2), *_about(("BUILD_TUPLE", 2), "read_item", is_updated)]
+    if name == "BINARY_SLICE":
+        return [("COPY", 3), ("LOAD_CONST", ...), *_about(("BUILD_TUPLE", 2), "read_item", is_updated)]
     if name == "STORE_FAST" and getattr(previous, "name", "") in _NAMED:
         return _telling("name")
     if name in ("DELETE_SUBSCR", "DELETE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF"):
