@@ -78,6 +78,13 @@ def stores_in_objects(x):
     return other.first * other.second + seen[0] * table["k"] + total**2
 
 
+def masks_in_an_arm(x):
+    y = x.copy()
+    if x[0] > 0:
+        y[y < 1] = 0.0
+    return y @ x
+
+
 def comprehends(x):
     scale = x[1]
     if x[0] > 0:
@@ -120,7 +127,7 @@ def is_singular_where_discarded(x):
 
 BOTH = [
     *(assigns, returns_early, expressions, in_a_call, writes_entries, stores_in_objects, comprehends),
-    *(skips_turns, assigns_in_one_arm, counts_truths, has_special_functions),
+    *(masks_in_an_arm, skips_turns, assigns_in_one_arm, counts_truths, has_special_functions),
 ]
 
 
@@ -223,6 +230,11 @@ def catches(x):
     return y * x[1]
 
 
+def raises_integers(x):
+    n = 2 if x[0] > 0 else -3
+    return 2**n * x[1]
+
+
 def asks_for_identity(x):
     flag = True if x[0] > 0 else False  # noqa: SIM210
     return x[0] if flag is True else x[1] ** 2
@@ -230,7 +242,7 @@ def asks_for_identity(x):
 
 GUARDED = [
     *(iterates, masks, indexes, changes_shape, leaves_a_loop, aliases, aliases_constants, aliases_lists),
-    *(counts_in_integers, uses_up_an_iterator, recurses, catches, asks_for_identity),
+    *(counts_in_integers, uses_up_an_iterator, recurses, catches, raises_integers, asks_for_identity),
 ]
 
 

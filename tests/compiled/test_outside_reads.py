@@ -1,10 +1,12 @@
 """A compiled call notices when something that the function read has changed."""
 
 import functools
+import os
 import random
 import time
 import types
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -153,7 +155,35 @@ def the_edge_of_a_buffer():
     return f, lambda: buffer.__setitem__(0, 4.0)
 
 
+def a_cached_result():
+    weights = functools.cache(np.ones)
+    return lambda x: weights(2) @ x, lambda: weights(2).fill(3)
+
+
+def a_length():
+    class Series:
+        def __len__(self):
+            return int(SCALE)
+
+    series = Series()
+    return lambda x: len(series) * x[0], lambda: globals().update(SCALE=SCALE + 1)
+
+
+def the_environment():
+    return lambda x: len(os.environ.get("ANYDIFF_TEST", "")) * x[0], lambda: os.environ.update(
+        ANYDIFF_TEST="on"
+    )
+
+
+def a_nested_derivative():
+    options = {"a": 2.0}
+    return lambda x: ad.derivative(lambda t: options["a"] * t**2 * x[0], QUICK, x[1]), lambda: options.update(
+        a=4.0
+    )
+
+
 CHANGES = [
+    *(a_cached_result, a_length, the_environment, a_nested_derivative),
     *(a_closure, a_global, a_function, an_attribute, a_class_attribute, a_slot, an_entry, a_missing_entry),
     *(keywords, an_array, a_view, a_list_of_arrays, a_longer_list, a_default, a_partial, a_table),
     *(a_librarys_object, an_arm_not_taken, a_wrapped_function, the_edge_of_a_buffer),
@@ -161,15 +191,28 @@ CHANGES = [
 
 
 @pytest.mark.parametrize("case", CHANGES)
-def test_a_change_is_noticed_and_costs_one_recording(case):
+def test_a_change_is_noticed_and_compiled_anew(case, monkeypatch):
+    monkeypatch.setenv("ANYDIFF_TEST", "")
     f, change = case()
     counted = Counted(f, [0.7, 1.5])
     counted.check(X)
     assert not counted.runs
     change()
     counted.check(X)
+    assert counted.runs
+    counted.runs.clear()
     counted.check([0.1, 0.2])
-    assert counted.is_compiled and len(counted.runs) == 1
+    assert counted.is_compiled and not counted.runs
+
+
+def test_numpy_code_that_calls_jax_is_watched_too():
+    weights = np.ones(2)
+    gradient = ad.prepare(ad.gradient, lambda x: jnp.sum(weights * x), ad.Jax(), np.ones(2))
+    weights[0] = 3
+    np.testing.assert_array_equal(gradient(np.ones(2)), [3, 1])
+    with pytest.warns(ad.PerformanceWarning, match="random"):
+        gradient = ad.prepare(ad.gradient, lambda x: jnp.sum(np.random.rand(2) * x), ad.Jax(), np.ones(2))
+    assert gradient(np.ones(2))[0] != gradient(np.ones(2))[0]
 
 
 def test_compile_true_freezes():

@@ -28,7 +28,7 @@ from anydiff._wrappers import shapes
 from anydiff._wrappers.shapes import Shapes
 
 if TYPE_CHECKING:
-    from anydiff._numpy.recording import Recording
+    from anydiff._numpy.recording import Read, Recording
 
 _MOST_PATHS = 8
 _CALLS_FOR_A_RECORDING = 50
@@ -109,14 +109,31 @@ def _guard(program: Program, backend: Backend, first: Attempt) -> Callable[[Arra
 
 
 class Path:
-    def __init__(self, first: Attempt, backend: Backend, run: Flat) -> None:
-        assert first.recording is not None
-        recording, self.run = first.recording, run
-        # What the derivative of a wrapped function has just changed is that function's own business.
-        self.reads = [*recording.reads, *(read for read in recording.late if read.check(True))]
+    """Compiled code, and what must hold for it to stand for the function."""
+
+    def __init__(self, run: Flat, reads: Sequence[Read], unsure: Sequence[Read]) -> None:
+        """Of those reads that are `unsure`, any that the first call has changed is the function's own business."""
+        self.run, self.reads = run, [*reads, *(read for read in unsure if read.check(True))]
         self.checks = [read.check for read in self.reads]
-        self.guard = recording.guards and _guard(recording.guards, backend, first)
-        self.assumed, self.is_hasty = recording.assumed, recording.is_hasty
+        self.guard: Callable[[Arrays], Any] | None = None
+        self.assumed: Sequence[Any] = ()
+        self.is_hasty = False
+
+
+def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
+    recording = first.recording
+    assert recording is not None
+    path = Path(run, recording.reads, recording.late)
+    path.guard = recording.guards and _guard(recording.guards, backend, first)
+    path.assumed, path.is_hasty = recording.assumed, recording.is_hasty
+    return path
+
+
+def within_reach(f: Callable[..., Any]) -> list[Read]:
+    """For code that could not be recorded: all that `f` could read."""
+    from anydiff._numpy.recording import Reads
+
+    return Reads.whole(f, "a closure, a global or an attribute")
 
 
 class Budget:

@@ -9,14 +9,24 @@ from typing import Any
 from anydiff._calls import doubts, progress
 from anydiff._calls.compiled import CompiledPlan
 from anydiff._calls.operation import MAX_PLANS, Inputs, Operation, Report
-from anydiff._calls.paths import Attempt, Budget, Path, Paths, attempt, is_recordable, takes_programs
+from anydiff._calls.paths import (
+    Attempt,
+    Budget,
+    Path,
+    Paths,
+    attempt,
+    is_recordable,
+    recorded_path,
+    takes_programs,
+    within_reach,
+)
 from anydiff._calls.plan import Plan
 from anydiff._calls.signatures import MISS
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.registry import framework_for
 from anydiff._protocol.retries import outcome
-from anydiff._running import blame
+from anydiff._running import blame, generators
 from anydiff._values.arguments import Arguments
 from anydiff._values.describe import name_of
 from anydiff._wrappers import shapes
@@ -28,6 +38,7 @@ class RecordedOperation(Operation):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._paths: dict[Hashable, Paths] = {}
+        self._unrecorded: set[Hashable] = set()
         self.budget = Budget()
         self.obstacle: str | None = None
         """Why it has stopped recording."""
@@ -68,12 +79,28 @@ class RecordedOperation(Operation):
             if self.obstacle:
                 self.warn_uncompiled(self.obstacle)
             return result
-        if key not in self._paths:
-            return super()._first(key, arguments, arrays, is_numpy, inputs)
+        if key not in self._paths or key in self._unrecorded:
+            return self._traced(key, arguments, arrays, inputs)
         # It has been recorded before, so it is likely to raise at this point, which is no reason to stop compiling.
         self.budget.refund()
         read = self._read(inputs)
         return self._plan(Plan, *read, is_numpy, self.backend).first_call(*read)
+
+    def _traced(self, key: Hashable, arguments: Arguments, arrays: Arrays, inputs: Inputs) -> Any:
+        """The backend traces `f` itself. If that is NumPy code too, as with calls of `jax.numpy`, it is watched."""
+        reads, before = within_reach(self.f), generators.state()
+        result = super()._first(key, arguments, arrays, True, inputs)
+        self._unrecorded.add(key)
+        if not (self.report.compiled and self.report.route == "numpy"):
+            return result
+        plan, paths = self._plans.pop(key)[0], self._paths_for(key, arguments)
+        if generators.state() != before:
+            self.shortcut, self.obstacle = None, "it draws random numbers"
+            self.warn_uncompiled(self.obstacle)
+            return result
+        paths.add(Path(plan.bind(arguments), (), reads))
+        self._announce(plan, paths.serve, arguments, arrays, inputs)
+        return result
 
     def _record(self, key: Hashable, arguments: Arguments, arrays: Arrays) -> Attempt | None:
         is_again = key in self._paths or (self._paths and self._changeable(arguments))
@@ -119,7 +146,7 @@ class RecordedOperation(Operation):
             make = functools.partial(self._replaying, CompiledPlan, found)
             with shapes.known(found.shapes):
                 plan, result = self._compiled(arguments, arrays, True, inputs, make)
-            return plan, Path(found, backend, plan.bind(arguments)), result
+            return plan, recorded_path(found, backend, plan.bind(arguments)), result
 
         with progress.preparing(
             name_of(self.f), f"compiling {found.workload.length:,} operations on {backend}"

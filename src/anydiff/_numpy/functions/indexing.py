@@ -156,6 +156,9 @@ def _get_abstract(trace: Trace, a: Any, key: tuple[Any, ...]) -> Any:
 def setitem(a: Any, key: Any, value: Any) -> None:
     """`a[key] = value` for a proxy or a NumPy array."""
     value, a = operand(value), load(a)
+    if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and key.is_abstract:
+        mask = key.reshape(key.shape + (1,) * (a.ndim - key.ndim))
+        key, value = ..., np.where(mask, np.reshape(value, ()), a)
     if (trace := running.trace) and trace.recording:
         if type(value) is Proxy and type(a) is Proxy and _is_view_at(value, a, key):
             return  # As after `a[key] += b`.
@@ -166,9 +169,6 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         return
     if type(a) is Proxy and a.kind != ARRAY:
         raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
-    if type(key) is Proxy and key.dtype.kind == "b" and np.size(value) == 1 and key.is_abstract:
-        mask = key.reshape(key.shape + (1,) * (a.ndim - key.ndim))
-        key, value = ..., np.where(mask, np.reshape(value, ()), a)
     key = concrete(key)
     if type(a) is not Proxy:
         if type(value) is not Proxy or a.dtype.kind not in "fc" or not a.flags.writeable:

@@ -57,11 +57,17 @@ def _is_operand(other: Any) -> bool:
     return isinstance(other, known) or is_native(other) or hasattr(other, "iloc")
 
 
+def _is_python_integer(a: Any) -> bool:
+    return type(a) is int or (type(a) is Proxy and a.kind == PYTHON and a.dtype.kind == "i")
+
+
 def _general(ufunc: Any, a: Any, b: Any) -> Any:
     if not (_is_operand(a) and _is_operand(b)):
         return NotImplemented
     if ufunc in (np.add, np.subtract):  # Python's truth values add up as integers.
         a, b = (v * 1 if type(v) is Proxy and v.kind == PYTHON and v.dtype.kind == "b" else v for v in (a, b))
+    if ufunc is np.power and all(_is_python_integer(v) for v in (a, b)):
+        return concrete(a) ** concrete(b)  # That may be a float, or too large for NumPy.
     value = Proxy.handle("numpy", ufunc)(a, b)
     if type(value) is Proxy and all(
         type(v) in PYTHON_NUMBERS or getattr(v, "kind", 0) == PYTHON for v in (a, b)

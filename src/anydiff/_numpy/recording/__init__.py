@@ -5,6 +5,7 @@ is read from outside (`reads`), and what is called (`effects`). At a branch on a
 of the region that `regions` has found, and `merging` selects between their results.
 """
 
+from anydiff._numpy.recording.reads import Read, Reads
 from anydiff._numpy.recording.record import Recording, record
 
-__all__ = ["Recording", "record"]
+__all__ = ["Read", "Reads", "Recording", "record"]

@@ -162,6 +162,14 @@ def _before(item: Instr, previous: Any, is_updated: bool) -> list[Op]:
         return _telling("name")
     if name in ("DELETE_SUBSCR", "DELETE_ATTR", "DELETE_GLOBAL", "DELETE_DEREF"):
         return _about(("LOAD_CONST", None), "delete")
+    if name == "LOAD_SUPER_ATTR" or name.endswith("_NONE"):
+        return _telling("name")
     if name == "IS_OP":
-        return [("BUILD_TUPLE", 2), *applying(_identical), ("UNPACK_SEQUENCE", 2)]
+        return [
+            *_about(("COPY", 2), "name"),
+            *_telling("name"),
+            ("BUILD_TUPLE", 2),
+            *applying(_identical),
+            ("UNPACK_SEQUENCE", 2),
+        ]
     return []

@@ -149,7 +149,8 @@ class Reads:
                 reads.append(outside.whole)
         return reads
 
-    def whole(self, value: Any, name: str) -> list[Read]:
+    @staticmethod
+    def whole(value: Any, name: str) -> list[Read]:
         """For `value` and all that it leads to, as they are now."""
         other = Reads()
         other.meet(value, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -120,6 +121,7 @@ class RecordedRun:
                 self.leave_to_guard()
 
     def name(self, value: Any) -> None:
+        """For a use that does not look into `value`."""
         self.reads.take_back(value)
 
     def read_entry(self, names: dict[Any, Any], key: Any, is_update: bool, is_used: bool = False) -> None:
@@ -140,6 +142,8 @@ class RecordedRun:
         if cls is types.ModuleType:
             reads.take_back(target)
             self.read_entry(vars(target), name, is_update)
+            if target is os and name == "environ":
+                reads.meet(os.environ, "os.environ")
             return
         member = getattr(cls, name, ABSENT)
         is_own = name in getattr(target, "__dict__", ()) or isinstance(member, types.MemberDescriptorType)
@@ -149,7 +153,9 @@ class RecordedRun:
             if isinstance(member, property) and calls.is_users(member.fget):
                 reads.take_back(target)  # Its code is watched in its turn.
             if isinstance(member, functools.cached_property) and calls.is_users(member.func):
-                self.write_attribute(target, name)
+                reads.take_back(target)
+                if reads.is_outside(target):
+                    reads.read(target, name, functools.partial(vars(target).get, name, ABSENT), name)
             return
         if reads.is_outside(target) and (is_own or is_class or member is not ABSENT):
             reads.read(target, name, functools.partial(getattr, target, name, ABSENT), name, is_update)
@@ -232,6 +238,8 @@ class RecordedRun:
         def call(*args: Any, **kwargs: Any) -> Any:
             if function in (getattr, hasattr) and isinstance(args[1], str):
                 self.read_attribute(*args[:2])
+            if function is len and calls.is_users(own := getattr(type(args[0]), "__len__", None)):
+                return calls.callee(own)(*args)
             if effects.is_unrepeatable(function, args, kwargs):
                 self.unrepeatable = f"it calls `{name_of(function)}` at {running_line().place}"
             if self.branches:
@@ -241,8 +249,12 @@ class RecordedRun:
             elif function is map or function is functools.reduce:
                 args = args[0], self.in_turns(args[1]), *args[2:]
             value = resolved(*args, **kwargs)
-            if function is getattr:
+            if hasattr(function, "cache_info"):  # It will give the same object again.
+                self.reads.meet(value, f"the result of {name_of(function)}")
+            if function is getattr or hasattr(function, "cache_info"):
                 self.reads.use(value)
+            elif function is isinstance:
+                self.reads.take_back(args[0])
             return value
 
         # These look at their caller's frame.

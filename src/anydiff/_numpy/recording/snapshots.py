@@ -8,6 +8,7 @@ import functools
 import io
 import operator
 import random
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -29,9 +30,13 @@ _SMALL = 1 << 16
 
 def is_users(module: Any) -> bool:
     """Whether the names in a module, or in its dict, are the user's to change."""
+    return _origin(module) in ("user", "installed")
+
+
+def _origin(module: Any) -> str:
     names = module if isinstance(module, dict) else vars(module)
     file = names.get("__file__") or ("<frozen>" if names.get("__spec__") else "")
-    return origin(names.get("__name__") or "", file) in ("user", "installed")
+    return origin(names.get("__name__") or "", file)
 
 
 def _is_alike(a: Any, b: Any, strictly: bool) -> bool:
@@ -125,14 +130,21 @@ def _held(value: Any) -> list[Any]:
     if isinstance(value, (dict, types.MappingProxyType)):
         return [*value, *value.values()]
     if isinstance(value, types.FunctionType):
-        named = [value.__globals__.get(name, ABSENT) for name in _names(value.__code__)]
+        names = _names(value.__code__) if _origin(value.__globals__) == "user" else ()
+        named = [value.__globals__.get(name, ABSENT) for name in names]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ()), *named]
     if isinstance(value, _METHODS):
         return [value.__self__, getattr(value, "__func__", None)]
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, (type, types.ModuleType)):
-        return [item for name, item in vars(value).items() if name == "__call__" or not name.startswith("__")]
+        module = sys.modules.get(value.__module__, {}) if isinstance(value, type) else value
+        members = vars(value).items() if _origin(module) == "user" else ()
+        return [
+            item
+            for name, item in members
+            if not name.startswith("__") or isinstance(item, types.FunctionType)
+        ]
     return [type(value), *contents_of(value).values()]
 
 
