@@ -165,11 +165,6 @@ def _before(item: Instr, previous: Any, is_updated: bool) -> list[Op]:
     if name == "LOAD_SUPER_ATTR" or name.endswith("_NONE"):
         return _telling("name")
     if name == "IS_OP":
-        return [
-            *_about(("COPY", 2), "name"),
-            *_telling("name"),
-            ("BUILD_TUPLE", 2),
-            *applying(_identical),
-            ("UNPACK_SEQUENCE", 2),
-        ]
+        unseen = [*_about(("COPY", 2), "name"), *_telling("name")]
+        return [*unseen, ("BUILD_TUPLE", 2), *applying(_identical), ("UNPACK_SEQUENCE", 2)]
     return []
