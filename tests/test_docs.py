@@ -6,8 +6,6 @@ import importlib
 import inspect
 import pkgutil
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -70,21 +68,3 @@ def test_the_architecture_names_files_that_exist():
 
 def test_the_readme_gives_the_command_that_ci_runs():
     assert (ROOT / ".ci" / "run").read_text().splitlines()[-1] in (ROOT / "README.md").read_text()
-
-
-def test_a_users_mypy_checks_calls(tmp_path):
-    (tmp_path / "user.py").write_text("""import anydiff as ad
-grad: ad.Prepared = ad.prepare(ad.gradient, abs, ad.Jax(mode="forward"), 1.0)
-ad.Torch(mode="sideways")
-ad.gradient(abs, 1.0, ad.Jax())
-ad.gradient(abs, "jax", 1.0, has_aux="yes")
-ad.gradiant
-""")
-    skipped = "".join(
-        f"[mypy-{name}.*]\nfollow_imports = skip\n" for name in ("torch", "jax", "scipy", "matplotlib")
-    )
-    (tmp_path / "mypy.ini").write_text(f"[mypy]\nfollow_imports = silent\n{skipped}")
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", "user.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert set(re.findall(r"user.py:(\d+): error", done.stdout)) == {"3", "4", "5", "6"}

@@ -42,7 +42,10 @@ from anydiff.errors import (
 )
 
 if TYPE_CHECKING:
+    from anydiff import scipy as scipy
+    from anydiff import testing as testing
     from anydiff._calls.explain import explain
+    from anydiff._calls.linearize import Linearization, linearize
     from anydiff._calls.prepare import Prepared, prepare
     from anydiff._composite.auto import Auto
     from anydiff._composite.sparse import Sparse
@@ -76,6 +79,8 @@ _LAZY = {
     "Prepared": "anydiff._calls.prepare",
     "prepare": "anydiff._calls.prepare",
     "explain": "anydiff._calls.explain",
+    "linearize": "anydiff._calls.linearize",
+    "Linearization": "anydiff._calls.linearize",
     "Autograd": "anydiff_autograd",
     "CasADi": "anydiff_casadi",
     "ComplexStep": "anydiff_finitediff",
@@ -102,6 +107,7 @@ __all__ = [
     "FiniteDiff",
     "ImplicitSolveError",
     "Jax",
+    "Linearization",
     "PerformanceWarning",
     "PreparationMismatchError",
     "Prepared",
@@ -125,6 +131,7 @@ __all__ = [
     "hvp",
     "implicit",
     "jacobian",
+    "linearize",
     "namespace",
     "prepare",
     "pullback",

@@ -25,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "ad_exact: give the fixture ad_backend only the exact backends")
     _chosen(config)  # A wrong option stops the run before any test.
 
 
@@ -86,13 +87,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     import anydiff as ad
 
     backends = _chosen(metafunc.config) or [each for each in ad.available_backends() if each.by_default]
+    if metafunc.definition.get_closest_marker("ad_exact"):
+        backends = [each for each in backends if all(part.exact for part in each.second_order())]
     ids = [backend.name if len(backend.to_dict()) == 1 else str(backend) for backend in backends]
     metafunc.parametrize("ad_backend", backends, ids=ids, indirect=True)
 
 
 @pytest.fixture
 def ad_backend(request: pytest.FixtureRequest) -> Backend:
-    """Each installed anydiff backend that is used `by_default`, in turn; or those that `--ad-backends` names."""
+    """Each installed anydiff backend that is used `by_default`, in turn; or those that `--ad-backends` names.
+
+    A test that is marked `ad_exact` gets only the exact ones.
+    """
     import anydiff as ad
 
     return ad.backend(request.param)

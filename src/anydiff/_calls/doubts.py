@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._calls.operator import Operator
+from anydiff._calls.operator import OPERATORS, Operator
+from anydiff._kernels.basis import dimension
+from anydiff._kernels.usage import reporting_to
 from anydiff._protocol.arrays import Array, Arrays
 from anydiff._running import generators, plain_check
 from anydiff._running.plain_check import Claim, Disagreement, PlainRuns
@@ -18,8 +20,8 @@ from anydiff._values.arrays import dense, is_abstract, owner, real_vector, spec_
 from anydiff._values.describe import name_of
 from anydiff._values.frames import Line
 from anydiff._values.layout import Layout
-from anydiff._values.leaves import is_scalar_list, is_series
-from anydiff._values.observations import Doubt, Observations
+from anydiff._values.leaves import as_array, is_scalar_list, is_series
+from anydiff._values.observations import Doubt, Observations, observing
 from anydiff._values.tangents import match
 from anydiff.errors import AccuracyWarning, UntraceableError
 
@@ -69,6 +71,8 @@ class Call:
             return None
         known = seen.value is not None and not any(map(is_abstract, seen.value))
         value = real_vector(seen.value or ()) if known else None
+        if self._operator.stores:
+            return self._doubt_of_sample(self._derivative(result), seen)
         if not seen.expects_nan and (warning := self.not_finite(result, seen.suspects(), value)):
             return warning
         if not seen.doubts or seen.on_purpose:
@@ -79,6 +83,28 @@ class Call:
         )
         found = self.disagreement(result, value if is_comparable else None)
         return self._report(found, seen) if found else None
+
+    def _doubt_of_sample(self, stored: Any, seen: Observations) -> AccuracyWarning | None:
+        """A stored derivative is judged once, by its product with a random seed."""
+        if seen.on_purpose and not any(seen.singular.values()):
+            return None  # A rule is not held to plain runs, and its product may cost a whole Jacobian.
+        kind = (
+            "hvp"
+            if self._operator.order == 2
+            else "pushforward"
+            if stored.linear.has("forward")
+            else "pullback"
+        )
+        if kind == "pullback":
+            layout = stored.f.y
+            vector = np.random.default_rng(0).uniform(0.5, 1, dimension(layout.specs[: layout.active]))
+        else:
+            layout, vector = (runs := self._runs()).x, runs.random_direction()
+        seed = layout.tangent(plain_check.arrays_from(vector, layout))
+        with reporting_to(None), observing(None), np.errstate(all="ignore"):
+            product = stored.product(kind, seed)
+        call = Call(OPERATORS[kind], self._f, self._has_aux, self._x, (seed, *self._args), self._kwargs)
+        return call.doubt((product, None) if self._has_aux else product, seen)
 
     def not_finite(
         self, result: Any, lines: Collection[Line], value: Array | None = None
@@ -106,9 +132,11 @@ class Call:
 
     def _claim(self, derivative: Any, runs: PlainRuns) -> Claim | None:
         """One directional derivative that follows from the operator's result."""
-        kind, direction = self._operator.kind, runs.random_direction()
+        kind, direction, given = self._operator.kind, runs.random_direction(), self._seed
+        if self._operator.batched:
+            given, derivative = _mixed(given), _mixed(derivative)
         if kind in ("pushforward", "hvp"):
-            seed = _seed_vector(self._seed, runs.x)
+            seed = _seed_vector(given, runs.x)
             reach = np.max(abs(seed / direction), initial=0)  # Makes the steps as short as the random ones.
             if not reach:
                 return None
@@ -124,7 +152,7 @@ class Call:
             return Claim(2, direction, product * direction, scale * abs(direction))
         if kind != "pullback":
             return Claim(1, direction, product, scale)
-        weights = _seed_vector(self._seed, runs.output) if runs.output else None
+        weights = _seed_vector(given, runs.output) if runs.output else None
         return None if weights is None else Claim(1, direction, product, scale, weights)
 
     def _report(self, found: Disagreement, seen: Observations) -> AccuracyWarning:
@@ -156,6 +184,16 @@ def is_finite(value: Any) -> bool:
         return True  # Three times as fast as the general test.
     leaves = [value.data] if hasattr(value, "nnz") else _floats(value)
     return all(np.isfinite(a).all() for a in leaves if isinstance(a, (np.ndarray, np.generic)))
+
+
+def _mixed(batch: Any) -> Any:
+    """A fixed random mix of a batch. Products are linear, so the mix of them is the product of the mix of seeds."""
+
+    def mix(a: Array) -> Array:
+        return np.tensordot(np.random.default_rng(0).uniform(0.5, 1, len(a)), a, 1)
+
+    leaves, structure = tree.flatten(batch, is_scalar_list)
+    return tree.unflatten(structure, [None if (a := as_array(leaf)) is None else mix(a) for leaf in leaves])
 
 
 def _seed_vector(seed: Any, primal: Layout) -> Array:

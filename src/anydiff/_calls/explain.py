@@ -64,6 +64,7 @@ def explain(
     *args: Any,
     has_aux: bool = False,
     kwargs: Mapping[str, Any] | None = None,
+    batched: bool = False,
 ) -> Explanation:
     """Run the operator and report how it went: the mode, the passes, and which rules were used.
 
@@ -72,7 +73,7 @@ def explain(
     >>> ad.explain(ad.gradient, lambda t: g(t) ** 2, ad.Autograd(), 0.5).rules
     {'erf': 1}
     """
-    operation, usage = operation_of(op, f, backend, has_aux), Usage()
+    operation, usage = operation_of(op, f, backend, has_aux, batched), Usage()
     with reporting_to(usage):
         Prepared(operation, kwargs)(x, *args)
     report = operation.report

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anydiff._calls.results import Form, hessian_blocks, jacobian_blocks, like_x, like_y, value
-from anydiff._kernels import first_order, second_order
+from anydiff._calls.results import Form, hessian_blocks, itself, jacobian_blocks, like_x, like_y, value
+from anydiff._kernels import first_order, maps, second_order
 from anydiff._kernels.first_order import Kernel
 from anydiff.errors import UnsupportedInputError
 
@@ -24,6 +25,10 @@ class Operator(NamedTuple):
     seeded: bool = False
     scalar: bool = False
     """Whether `f` must return one real number."""
+    batched: bool = False
+    """Whether the seed and the product have one more leading axis."""
+    stores: bool = False
+    """Whether its last result is a `StoredDerivative`, which cannot come out of compiled code."""
 
 
 def _pair(kernel: Kernel, *forms: Form, also: str = "", start: int = 0, **traits: bool) -> list[Operator]:
@@ -48,11 +53,25 @@ OPERATORS = {
 }
 
 
-def operator_of(op: Callable[..., Any]) -> Operator:
+LINEARIZE = Operator("linearize", "linearize", maps.jacobian_map, (value, itself), (0, 1), stores=True)
+LINEARIZE_GRADIENT = LINEARIZE._replace(
+    kernel=maps.hessian_map, forms=(value, like_x, itself), keep=(0, 2), order=2, scalar=True
+)
+
+
+def operator_of(op: Callable[..., Any], batched: bool = False) -> Operator:
     """What one of the public functions stands for."""
     if getattr(op, "__module__", None) != "anydiff" or getattr(op, "__name__", None) not in OPERATORS:
         raise UnsupportedInputError(
             f"Expected one of anydiff's operators, but got {op!r:.80}.",
             "Pass the operator itself first, as in `prepare(anydiff.gradient, f, backend, x)`.",
         )
-    return OPERATORS[op.__name__]
+    operator = OPERATORS[op.__name__]
+    if not batched:
+        return operator
+    if not operator.seeded:
+        raise UnsupportedInputError(
+            f"`{operator.name}` takes no seed, so it has nothing to batch.",
+            "Leave out batched=True. It is for `pushforward`, `pullback`, `hvp` and their variants.",
+        )
+    return operator._replace(kernel=functools.partial(maps.for_batch, operator.kind), batched=True)

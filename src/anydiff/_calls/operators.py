@@ -1,7 +1,8 @@
 """The public operators. Each is `op(f, backend, x, [seed,] *args, has_aux=False, kwargs=None)`.
 
 It calls `f(x, *args, **kwargs)` and differentiates in `x` alone. With `has_aux=True`, `f` returns `(y, aux)`
-and the operator returns `(its usual result, aux)`.
+and the operator returns `(its usual result, aux)`. With `batched=True`, each array of a seed, and of its
+product, has one more leading axis.
 """
 
 from __future__ import annotations
@@ -11,15 +12,18 @@ from typing import Any, TypeAlias
 
 from anydiff._calls.operation import Keywords
 from anydiff._calls.prepare import Prepared, operation_of
+from anydiff._calls.typed import Gradient, Product, ValueAndGradient, ValueAndProduct, typed_as
 from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec
 
 Function: TypeAlias = Callable[..., Any]
 
 
-def _once(op: Function, f: Function, backend: BackendSpec, has_aux: bool, kwargs: Keywords) -> Prepared:
+def _once(
+    op: Function, f: Function, backend: BackendSpec, has_aux: bool, kwargs: Keywords, batched: bool = False
+) -> Prepared:
     """An unprepared call goes the way of a prepared one, but is not compiled, and nothing is kept."""
-    return Prepared(operation_of(op, f, backend, has_aux), kwargs)
+    return Prepared(operation_of(op, f, backend, has_aux, batched), kwargs)
 
 
 @public
@@ -32,14 +36,17 @@ def pushforward(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """`dy`, shaped like `y`: the derivative of `f` at `x` in the direction `dx`.
+
+    With `batched=True`, each array of `dx` and of the result has one more leading axis.
 
     >>> import anydiff as ad, numpy as np
     >>> ad.pushforward(lambda x: x**2, ad.Jax(), np.array([1.0, 2.0]), np.array([1.0, 0.0]))
     array([2., 0.])
     """
-    return _once(pushforward, f, backend, has_aux, kwargs)(x, dx, *args)
+    return _once(pushforward, f, backend, has_aux, kwargs, batched)(x, dx, *args)
 
 
 @public
@@ -52,11 +59,13 @@ def value_and_pushforward(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """`(y, dy)`. See `pushforward`."""
-    return _once(value_and_pushforward, f, backend, has_aux, kwargs)(x, dx, *args)
+    return _once(value_and_pushforward, f, backend, has_aux, kwargs, batched)(x, dx, *args)
 
 
+@typed_as(Product)
 @public
 def pullback(
     f: Function,
@@ -67,16 +76,20 @@ def pullback(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """`dx`, shaped like `x`: the adjoint of `pushforward`, applied to `dy`.
+
+    With `batched=True`, each array of `dy` and of the result has one more leading axis.
 
     >>> import anydiff as ad, numpy as np
     >>> ad.pullback(lambda x: x**2, ad.Torch(), np.array([1.0, 2.0]), np.array([0.0, 1.0]))
     array([0., 4.])
     """
-    return _once(pullback, f, backend, has_aux, kwargs)(x, dy, *args)
+    return _once(pullback, f, backend, has_aux, kwargs, batched)(x, dy, *args)
 
 
+@typed_as(ValueAndProduct)
 @public
 def value_and_pullback(
     f: Function,
@@ -87,9 +100,10 @@ def value_and_pullback(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """`(y, dx)`. See `pullback`."""
-    return _once(value_and_pullback, f, backend, has_aux, kwargs)(x, dy, *args)
+    return _once(value_and_pullback, f, backend, has_aux, kwargs, batched)(x, dy, *args)
 
 
 @public
@@ -113,6 +127,7 @@ def value_and_derivative(
     return _once(value_and_derivative, f, backend, has_aux, kwargs)(x, *args)
 
 
+@typed_as(Gradient)
 @public
 def gradient(
     f: Function, backend: BackendSpec, x: Any, /, *args: Any, has_aux: bool = False, kwargs: Keywords = None
@@ -126,6 +141,7 @@ def gradient(
     return _once(gradient, f, backend, has_aux, kwargs)(x, *args)
 
 
+@typed_as(ValueAndGradient)
 @public
 def value_and_gradient(
     f: Function, backend: BackendSpec, x: Any, /, *args: Any, has_aux: bool = False, kwargs: Keywords = None
@@ -176,6 +192,7 @@ def value_derivative_and_second_derivative(
     return _once(value_derivative_and_second_derivative, f, backend, has_aux, kwargs)(x, *args)
 
 
+@typed_as(Product)
 @public
 def hvp(
     f: Function,
@@ -186,16 +203,20 @@ def hvp(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """The Hessian times `v`, shaped like `x`, for a real `y` of size 1. The Hessian is never formed.
+
+    With `batched=True`, each array of `v` and of the result has one more leading axis.
 
     >>> import anydiff as ad, numpy as np
     >>> ad.hvp(lambda x: (x**3).sum(), ad.Torch(), np.array([1.0, 2.0]), np.array([1.0, 1.0]))
     array([ 6., 12.])
     """
-    return _once(hvp, f, backend, has_aux, kwargs)(x, v, *args)
+    return _once(hvp, f, backend, has_aux, kwargs, batched)(x, v, *args)
 
 
+@typed_as(ValueAndProduct)
 @public
 def gradient_and_hvp(
     f: Function,
@@ -206,9 +227,10 @@ def gradient_and_hvp(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Any:
     """`(gradient, hvp)`. See `hvp`."""
-    return _once(gradient_and_hvp, f, backend, has_aux, kwargs)(x, v, *args)
+    return _once(gradient_and_hvp, f, backend, has_aux, kwargs, batched)(x, v, *args)
 
 
 @public

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from operator import is_not
 from typing import TYPE_CHECKING, Any
 
-from anydiff._calls import results
+from anydiff._calls import results, stored
 from anydiff._calls.operator import Operator
 from anydiff._calls.results import Result
 from anydiff._protocol.arrays import Arrays, Flat
@@ -76,10 +76,12 @@ class Plan:
         self.foreign = [i for i, a in enumerate(arrays) if owner(a) not in native]
         """The arrays that may be traced by a framework that the backend cannot nest in."""
         self._evaluate = operator.kernel(self.bound, placed.x)
+        if operator.stores:
+            self._evaluate = functools.partial(stored.store, self, self._evaluate)
         self._replays = not outer.exact or "reverse" not in outer.modes()
         self._may_settle = not (self.compiled or self._replays)
         self._settled: FlatFunction | None = None
-        self._remedy: Callable[[], AbstractContextManager[Any]] | None = None
+        self.remedy: Callable[[], AbstractContextManager[Any]] | None = None
 
     def _moves_for(self, arguments: Arguments, arrays: Arrays) -> list[tuple[int, Framework]]:
         """Which arrays go to which framework. NumPy's integers in `x` stay as they are."""
@@ -158,12 +160,12 @@ class Plan:
         stays = not leaves and self.target is not NUMPY and isinstance(self.function, Traced)
 
         def in_scope(arrays: Arrays) -> Any:
-            build, computed = retrying(self.compute, functools.partial(self._mend, arrays), arguments, arrays)
+            build, computed = retrying(self.compute, functools.partial(self.mend, arrays), arguments, arrays)
             self.target.wait(computed)
             # A lone result that is just like `x`, as a gradient is, lies where it belongs.
             x, lone = arrays[0], computed[0] if len(computed) == 1 else None
             is_placed = stays and type(lone) is type(x) and fingerprint(lone) == fingerprint(x)
-            return build(computed if is_placed else self._sent_back(computed))
+            return build(computed if is_placed else self.sent_back(computed))
 
         def run(arrays: Arrays) -> Any:
             if (settings := scope(x64, leaves)) is NO_SCOPE:
@@ -179,8 +181,8 @@ class Plan:
         xs, count = arrays[: x.active], len(x.slots)
         seed = seeded.fill(arrays[count : count + seeded.active]) if seeded else None
         f = self._settled or self._flat(arguments, arrays)
-        if self._remedy:
-            with self._remedy():
+        if self.remedy:
+            with self.remedy():
                 orders, carried = self._evaluate(f, xs, seed)
         else:
             orders, carried = self._evaluate(f, xs, seed)
@@ -198,22 +200,22 @@ class Plan:
         constants = arguments.constants(arrays) if len(arrays) > arguments.x.active else ()
         return FlatFunction(self.function, arguments, constants, self.has_aux, replay)
 
-    def _mend(self, arrays: Arrays, error: Exception) -> bool:
+    def mend(self, arrays: Arrays, error: Exception) -> bool:
         """Change how the kernel is run, if there is a way in which `error` would not come."""
         function, self._settled = self.function, None
         if isinstance(error, Unsettled):
             return True
         if self._runs_on.overwrote(error) and isinstance(function, Traced) and function.use_front_end():
             return True
-        if self._remedy:
+        if self.remedy:
             return False
         if shapes.would_mend(error) and not any(map(is_abstract, arrays)):
-            self._remedy = functools.partial(shapes.learning, self.target)
+            self.remedy = functools.partial(shapes.learning, self.target)
         else:
-            self._remedy = self._runs_on.remedy(error)
-        return self._remedy is not None
+            self.remedy = self._runs_on.remedy(error)
+        return self.remedy is not None
 
-    def _sent_back(self, computed: Arrays) -> Arrays:
+    def sent_back(self, computed: Arrays) -> Arrays:
         computed = self.placement.receive(computed, self.leaves)
         function = self.function
         if isinstance(function, Evaluated) and (closed_over := function.closed_over):

@@ -9,7 +9,7 @@ from typing import Any
 
 from anydiff._calls import doubts
 from anydiff._calls.operation import MAX_PLANS, Inputs, Keywords, Operation, operation_for
-from anydiff._calls.operator import operator_of
+from anydiff._calls.operator import Operator, operator_of
 from anydiff._calls.signatures import MISS, InputType, Shortcut, check_input_type, input_type
 from anydiff._protocol import registry
 from anydiff._protocol.names import public
@@ -92,6 +92,8 @@ class Prepared(Frozen):
     def __reduce__(self) -> tuple[Any, ...]:
         operation = self._operation
         rebuild = functools.partial(prepare, has_aux=operation.has_aux, kwargs=self._kwargs)
+        if operation.operator.batched:
+            rebuild = functools.partial(rebuild, batched=True)
         op = pkgutil.resolve_name(f"anydiff:{operation.operator.name}")
         return rebuild, (op, operation.f, operation.backend), {"_expected": self._expected}
 
@@ -104,7 +106,8 @@ class Prepared(Frozen):
         )
         state = "not run yet" if self._x is None else "compiled" if report.compiled else "not compiled"
         x = self._expected[1] if self._expected else "any x"
-        return f"<Prepared {operation.operator.name} of {name_of(operation.f)} by {backend} for {x}, {state}>"
+        name = "batched " * operation.operator.batched + operation.operator.name
+        return f"<Prepared {name} of {name_of(operation.f)} by {backend} for {x}, {state}>"
 
 
 def _watching(operation: Operation, shortcut: Shortcut, x: Any, args: Any) -> Any:
@@ -122,10 +125,15 @@ def _finite(operation: Operation, result: Any, inputs: Inputs) -> Any:
 
 
 def operation_of(
-    op: Callable[..., Any], f: Callable[..., Any], backend: BackendSpec, has_aux: bool = False, **options: Any
+    op: Callable[..., Any] | Operator,
+    f: Callable[..., Any],
+    backend: BackendSpec,
+    has_aux: bool = False,
+    batched: bool = False,
+    **options: Any,
 ) -> Operation:
     """Check what every entry point is given."""
-    operator = operator_of(op)
+    operator = op if isinstance(op, Operator) else operator_of(op, batched)
     if not callable(f):
         raise UnsupportedInputError(
             f"The function is {a_type(f)}, which cannot be called.", "The order is `op(f, backend, x, ...)`."
@@ -143,6 +151,7 @@ def prepare(
     *args: Any,
     has_aux: bool = False,
     kwargs: Keywords = None,
+    batched: bool = False,
 ) -> Prepared:
     """Run `op` once, compiling it where the backend can, and return it ready for more values like `x`.
 
@@ -153,7 +162,7 @@ def prepare(
     >>> grad(np.array([1.0, 2.0]), 3.0)
     array([ 6., 12.])
     """
-    prepared = Prepared(operation_of(op, f, backend, has_aux, prepared=True), kwargs)
+    prepared = Prepared(operation_of(op, f, backend, has_aux, batched, prepared=True), kwargs)
     if x is not _NO_POINT:
         prepared(x, *args)
         prepared._expected = prepared._x and input_type(prepared._x)

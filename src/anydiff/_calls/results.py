@@ -34,6 +34,11 @@ def aux(f: FlatFunction, carried: Arrays) -> Result:
     return f.output.aux.fill, [*carried, *f.output.others]
 
 
+def itself(f: FlatFunction, found: Any, like: Array, real: str) -> Result:
+    """What holds no array for the user."""
+    return (lambda _: found), []
+
+
 def like_x(f: FlatFunction, dxs: Arrays, like: Array, real: str) -> Result:
     x = f.arguments.x
     if x.structure is None and dxs[0] is not None:

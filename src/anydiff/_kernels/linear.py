@@ -23,7 +23,8 @@ OTHER: dict[Mode, Mode] = {"forward": "reverse", "reverse": "forward"}
 class Linear:
     """A linear map between lists of arrays, given by either or both of its directions.
 
-    Seeds and results may hold `None` for zero. `like` sets their framework and device.
+    Seeds and results may hold `None` for zero. `like` sets their framework and device. With `reruns`, each
+    pushforward runs the function again, as differences do.
     """
 
     def __init__(
@@ -33,10 +34,22 @@ class Linear:
         like: Array,
         maps: dict[Mode, Flat | None],
         backend: Backend | None = None,
+        reruns: bool = False,
     ) -> None:
         self._seeds: dict[Mode, Sequence[Spec]] = {"forward": inputs, "reverse": outputs}
-        self._like, self._maps, self._backend = like, maps, backend
+        self.like, self._maps, self._backend, self.reruns = like, maps, backend, reruns
         self._kept: dict[Mode, list[tuple[int, Arrays]]] = {}
+
+    def sides(self, mode: Mode) -> tuple[Sequence[Spec], Sequence[Spec]]:
+        """The specs of a seed, and of its product."""
+        return self._seeds[mode], self._seeds[OTHER[mode]]
+
+    def has(self, mode: Mode) -> bool:
+        """Whether a product in `mode` takes one pass, as far as is known."""
+        return self._maps[mode] is not None
+
+    def runs_function(self, mode: Mode) -> bool:
+        return self.reruns and (mode == "forward" or not (self.has(mode) or "forward" in self._kept))
 
     def apply(self, mode: Mode, seeds: Arrays) -> Arrays:
         """The pushforward (`"forward"`) or the pullback (`"reverse"`) of one seed."""
@@ -57,7 +70,7 @@ class Linear:
         """`apply_many`, or `None` if `mode` would have to be made from the other."""
         filled, specs = self._filled(mode, seeds, (count,)), self._seeds[OTHER[mode]]
         return self._natively(
-            mode, count, lambda apply: batched(self._backend, apply, filled, count, specs, self._like)
+            mode, count, lambda apply: batched(self._backend, apply, filled, count, specs, self.like)
         )
 
     def blocks(self) -> list[list[Array]]:
@@ -77,9 +90,9 @@ class Linear:
             parts = [chunk[index] for _, chunk in chunks]
             if by_leaf:
                 pairs = zip(parts, counts, strict=True)
-                table.append([basis.stack([part], [count], spec, self._like) for part, count in pairs])
+                table.append([basis.stack([part], [count], spec, self.like) for part, count in pairs])
             else:
-                table.append(basis.split(basis.stack(parts, counts, spec, self._like), self._seeds[mode]))
+                table.append(basis.split(basis.stack(parts, counts, spec, self.like), self._seeds[mode]))
         return [
             [
                 _shaped(_last(table[i][j]) if mode == "forward" else table[j][i], y.shape + x.shape)
@@ -112,14 +125,14 @@ class Linear:
             return seeds
         specs = self._seeds[mode]
         return [
-            zeros(Spec(lead + p.shape, p.dtype), self._like) if s is None else s
+            zeros(Spec(lead + p.shape, p.dtype), self.like) if s is None else s
             for s, p in zip(seeds, specs, strict=True)
         ]
 
     def _sweep(self, mode: Mode) -> Iterator[tuple[int, Arrays]]:
         """The images of all basis vectors, batch by batch."""
         width = basis.dimension(self._seeds[OTHER[mode]])
-        for count, seeds in basis.batches(self._seeds[mode], self._like, width, mode == "reverse"):
+        for count, seeds in basis.batches(self._seeds[mode], self.like, width, mode == "reverse"):
             results = self.apply_directly(mode, seeds, count)
             if results is None:
                 raise _Lacking
@@ -140,7 +153,7 @@ class Linear:
         if all(product is None for product in products):
             return [None] * len(specs)
         dtype = next(spec_of(product).dtype for product in products if product is not None)
-        pieces = basis.split(basis.stack(products, counts, Spec((count,), dtype), self._like), specs)
+        pieces = basis.split(basis.stack(products, counts, Spec((count,), dtype), self.like), specs)
         return [
             cast(_shaped(_last(p), (count, *s.shape)), s.dtype) for p, s in zip(pieces, specs, strict=True)
         ]

@@ -103,6 +103,7 @@ def linearize(
     else:
         recorded = _record(backend, joined, xs, pull_once)
     outputs, push, pull = recorded or (counted(None, 0, joined, xs), None, None)
+    reruns = push is None or not backend.exact
     if push is None and "forward" in modes:
 
         def push(dxs: Arrays) -> Arrays:
@@ -112,7 +113,11 @@ def linearize(
     if carried and backend.exact:
         push, pull = _without_carried(push, pull, len(ys), len(carried))
     maps: dict[Mode, Flat | None] = {"forward": push, "reverse": pull if "reverse" in modes else None}
-    return ys, carried, Linear([*map(spec_of, xs)], [*map(spec_of, ys)], xs[0], maps, backend)
+    return (
+        ys,
+        carried,
+        Linear([*map(spec_of, xs)], [*map(spec_of, ys)], xs[0], maps, backend, reruns and push is not None),
+    )
 
 
 def _record(backend: Backend, f: Flat, xs: Arrays, pull_once: bool) -> Linearization | None:

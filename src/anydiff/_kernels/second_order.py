@@ -59,8 +59,8 @@ class FirstDerivative:
         return [a.conj() for a in derivatives] if self._conjugates else derivatives, carried
 
 
-def _results(f: Function, first: Arrays, carried: Arrays, second: Any) -> Results:
-    """`carried` begins with the outputs of `f`."""
+def by_order(f: Function, first: Arrays, carried: Arrays, second: Any) -> Results:
+    """The results of a second-order kernel. `carried` begins with the outputs of `f`."""
     return (carried[: f.y.active], first, second), carried[f.y.active :]
 
 
@@ -72,7 +72,7 @@ def second_derivative(backend: Backend, x: Layout) -> Evaluate:
         if stencil and (found := stencil(f, xs, None)):
             ys, carried, first, second = found
             return (ys, stencils.pieces(first[:, 0], ys), stencils.pieces(second[:, 0, 0], ys)), carried
-        return _results(f, *push(functools.partial(slope, f), xs, ones(xs)))
+        return by_order(f, *push(functools.partial(slope, f), xs, ones(xs)))
 
     return evaluate
 
@@ -89,7 +89,7 @@ def hvp(backend: Backend, x: Layout) -> Evaluate:
         if stencil and (found := stencil(f, xs, vs)):
             ys, carried, first, second = found
             return (ys, stencils.pieces(first.sum(0), xs), stencils.pieces(second.sum(0), xs)), carried
-        return _results(f, *multiply(functools.partial(slope, f), xs, vs if forward else lambda _: vs))
+        return by_order(f, *multiply(functools.partial(slope, f), xs, vs if forward else lambda _: vs))
 
     return evaluate
 
@@ -105,6 +105,6 @@ def hessian(backend: Backend, x: Layout) -> Evaluate:
             ys, carried, first, second = found
             return (ys, stencils.pieces(first.sum(0), xs), stencils.blocks(second.sum(0), xs)), carried
         first, carried, linear = linearize(slope.outer, functools.partial(slope, f), xs)
-        return _results(f, first, carried, linear.blocks())
+        return by_order(f, first, carried, linear.blocks())
 
     return evaluate

@@ -1,7 +1,8 @@
-"""What a running operator tells `explain` about itself."""
+"""What a running operator tells `explain` and `benchmark` about itself."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -19,6 +20,8 @@ class Usage:
     """The mode and the passes so far at each depth of differentiation, the outermost being 0."""
     depth: int = 0
     rules: dict[str, int] = dataclasses.field(default_factory=dict)
+    runs: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
+    """How many times each operator's function was called, by its `id`."""
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def count(self, mode: Mode, passes: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
 from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._running.evaluated import Evaluated, refuse_live
@@ -76,6 +77,12 @@ class FlatFunction:
         count = output.y.active
         return (outputs[:count], outputs[count:]) if output.aux else (outputs, ())
 
+    def copy_constants(self) -> None:
+        """For a derivative that is used after the call, when the caller may have refilled its arrays."""
+        self._constants = [
+            kind.copy(a) if (kind := owner(a)) and kind.mutable else a for a in self._constants
+        ]
+
     def _keep(self, output: Output, outputs: Arrays) -> None:
         if output.others:
             output = output._replace(others=[framework_of(a).copy(a) for a in output.others])
@@ -93,6 +100,8 @@ class FlatFunction:
 
     def call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Output]:
         """Call `f`, which is the function in the form that its route gives it."""
+        if usage := USAGE.get():
+            usage.runs[id(self.function.f)] += 1
         args, kwargs = self.arguments.bind(arrays)
         return self.read(f(*args, **kwargs))
 

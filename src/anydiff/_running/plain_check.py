@@ -68,14 +68,7 @@ class PlainRuns:
 
     def at(self, shift: Array | float, f: FlatFunction | None = None) -> Array | None:
         """`y` at `x + shift`, or `None` if `f` fails there."""
-        rest, xs = self.point + shift, []
-        for spec in self.x.specs[: self.x.active]:
-            part, rest = np.split(rest, [spec.size * (1 + spec.is_complex)])
-            xs.append(
-                (part[: spec.size] + 1j * part[spec.size :] if spec.is_complex else part).reshape(spec.shape)[
-                    ()
-                ]
-            )
+        xs = arrays_from(self.point + shift, self.x)
         with reporting_to(None), observing(None), np.errstate(all="ignore"):
             result = outcome(f or self.labelled, xs)
         return None if isinstance(result, Exception) else real_vector(result[0])
@@ -89,6 +82,17 @@ class PlainRuns:
     def repeats(self, y: Array) -> bool:
         """Whether `y`, from the last run at `x`, comes again. It does not if `f` is random or has state."""
         return np.array_equal(self.at(0.0), y)  # type: ignore[arg-type]
+
+
+def arrays_from(vector: Array, layout: Layout) -> Arrays:
+    """The differentiated arrays of `layout` whose `real_vector` is `vector`, in double precision."""
+    arrays = []
+    for spec in layout.specs[: layout.active]:
+        part, vector = np.split(vector, [spec.size * (1 + spec.is_complex)])
+        if spec.is_complex:
+            part = part[: spec.size] + 1j * part[spec.size :]
+        arrays.append(part.reshape(spec.shape)[()])
+    return arrays
 
 
 def _with_labels(f: Callable[..., Any], original: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:

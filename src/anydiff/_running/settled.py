@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.execution import Runner
 from anydiff._running import blame
@@ -34,6 +35,8 @@ class SettledFunction(FlatFunction):
         raise Unsettled
 
     def _invoke(self, xs: Arrays, _: Arrays) -> tuple[Arrays, Output]:
+        if usage := USAGE.get():
+            usage.runs[id(self.function.f)] += 1
         y = self._f(xs[0])
         if type(y) is not type(xs[0]):
             raise Unsettled

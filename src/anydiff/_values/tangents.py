@@ -67,6 +67,18 @@ def match(tangent: Any, primal: Layout, what: str, of: str, *, partial: bool = F
     return [found.get(slot) for slot in specs]
 
 
+def batch_size(seed: Any, what: str) -> int:
+    """The length of the leading axis of the first array in `seed`. `match` holds the others to it."""
+    arrays = [a for leaf in tree.flatten(seed, is_scalar_list)[0] if (a := as_array(leaf)) is not None]
+    if not arrays or not arrays[0].ndim:
+        raise TangentMismatchError(
+            f"{what} is {describe(seed)}, which has no leading axis to be the batch.",
+            "With batched=True, stack the seeds along a new first axis of each array.",
+            path=(),
+        )
+    return int(arrays[0].shape[0])
+
+
 def _fields(value: Any, keys: Any, by_position: bool) -> dict[Any, Any] | None:
     """The children of `value` by key. `by_position`, a tuple or list of the right length stands for a record."""
     node = tree.split(value)

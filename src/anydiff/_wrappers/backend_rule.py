@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -39,6 +40,9 @@ from anydiff._wrappers.guard import Guard
 from anydiff._wrappers.rule import Derivative, Primal, scatter
 from anydiff.errors import UntraceableError
 
+Refine: TypeAlias = Callable[[Linear, Indices, Arrays, Arrays], Linear]
+"""`(derivative, active, their arrays, ys) -> the same derivative` in a form that takes fewer passes."""
+
 
 @dataclasses.dataclass(frozen=True)
 class _Restricted:
@@ -69,6 +73,7 @@ class BackendRule(Primal):
 
     checks_repeats = True
     """Whether to make sure that `f` gives the same result when it is run again."""
+    refine: Refine | None = None
 
     def __init__(
         self,
@@ -117,12 +122,14 @@ class BackendRule(Primal):
         xs = self._own(point)
         f = _Restricted(self._f, xs, active)
         ys, _, linear = linearize(self._backend, f, [xs[i] for i in active], pull_once=pull_once)
+        if self.refine:
+            linear = self.refine(linear, active, [xs[i] for i in active], ys)
         if not self.checks_repeats:
             return linear
         if (recorded := self._recorded(point)) is not None:
-            _check_same(ys, recorded, self._backend.exact)
+            check_same(ys, recorded, self._backend.exact)
         elif not self._repeatable and not any(map(is_abstract, ys)):
-            _check_same(ys, self._f(xs), True)
+            check_same(ys, self._f(xs), True)
             self._repeatable = True
         return linear
 
@@ -206,7 +213,7 @@ class BackendRule(Primal):
         ):
             self._rechecked = True
             self._compute(
-                (), lambda xs: _check_same(self._f(xs), recorded, self._backend.exact), self._memo[0]
+                (), lambda xs: check_same(self._f(xs), recorded, self._backend.exact), self._memo[0]
             )
         shape = derivative.mode, derivative.size, derivative.given, derivative.wanted
         f = functools.partial(_product, self._f, self._whole, self._x64, *shape)
@@ -217,7 +224,7 @@ class BackendRule(Primal):
         return rule
 
 
-def _check_same(ys: Arrays, earlier: Arrays, exact: bool) -> Arrays:
+def check_same(ys: Arrays, earlier: Arrays, exact: bool) -> Arrays:
     """The function is being run anew for its derivative, which is only right if it is still the same function."""
     pairs = [(value_of(a), value_of(b)) for a, b in zip(ys, earlier, strict=False)]
     pairs = [(a, b) for a, b in pairs if spec_of(a).is_inexact and spec_of(a).size]

@@ -25,7 +25,7 @@ from anydiff._values.tangents import match
 from anydiff._wrappers.backend_rule import BackendRule
 from anydiff._wrappers.rule import Derivative, Primal, present, scatter
 from anydiff._wrappers.wrapped_function import WrappedFunction, run_flat
-from anydiff._wrappers.wrapper import Wrapper, WrapperCall
+from anydiff._wrappers.wrapper import P, R, Wrapper, WrapperCall
 from anydiff.errors import DifferentiationError, UntraceableError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,10 +35,10 @@ _MOST_SWEEPS = 256
 """A missing rule is derived from the other by one call for each entry up to this many, and past it by tracing."""
 
 
-class CustomRule(Wrapper):
+class CustomRule(Wrapper[P, R]):
     """What `custom_rule` returns: the function, with `def_pullback` and `def_pushforward`."""
 
-    def __init__(self, f: Callable[..., Any], portable: bool, output_like: Any) -> None:
+    def __init__(self, f: Callable[P, R], portable: bool, output_like: Any) -> None:
         super().__init__(f, output_like)
         self._portable = portable
         self._rules: dict[Mode, Callable[..., Any]] = {}
@@ -80,11 +80,13 @@ class CustomRule(Wrapper):
 
 
 @overload
-def custom_rule(f: Callable[..., Any], /, *, portable: bool = ..., output_like: Any = ...) -> CustomRule: ...
+def custom_rule(
+    f: Callable[P, R], /, *, portable: bool = ..., output_like: Any = ...
+) -> CustomRule[P, R]: ...
 @overload
 def custom_rule(
     *, portable: bool = ..., output_like: Any = ...
-) -> Callable[[Callable[..., Any]], CustomRule]: ...
+) -> Callable[[Callable[P, R]], CustomRule[P, R]]: ...
 @public
 def custom_rule(
     f: Callable[..., Any] | None = None, /, *, portable: bool = False, output_like: Any = None

@@ -17,9 +17,9 @@ from anydiff._values.arrays import spec_of
 from anydiff._values.coordinates import TreeCoordinates
 from anydiff._values.layout import Layout, flatten_around_arrays, read_output, take_out
 from anydiff._values.leaves import as_array, as_constant, is_scalar_list
-from anydiff._wrappers.backend_rule import BackendRule
+from anydiff._wrappers.backend_rule import BackendRule, Refine
 from anydiff._wrappers.wrapped_function import WrappedFunction
-from anydiff._wrappers.wrapper import Wrapper, WrapperCall
+from anydiff._wrappers.wrapper import P, R, Wrapper, WrapperCall
 
 _MAX_COMPILED = 64
 
@@ -30,13 +30,17 @@ class Chooser(Backend):
     def choose(self, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
         raise NotImplementedError
 
+    def refiner(self, inner: Backend, call: WrapperCall) -> Refine | None:
+        """What it adds to the derivative by `inner`, which is its choice."""
+        return None
+
 
 def chosen(backend: Backend, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
     return backend.choose(f, call, arrays) if isinstance(backend, Chooser) else backend
 
 
 @public
-class DifferentiateWith(Wrapper):
+class DifferentiateWith(Wrapper[P, R]):
     """`f`, with derivatives that any host gets from `backend`.
 
     Call it as `g(x, *args, **kwargs)`. `f` gets the arrays of `backend`, at the caller's precision, and its
@@ -54,7 +58,7 @@ class DifferentiateWith(Wrapper):
     2.0
     """
 
-    def __init__(self, f: Callable[..., Any], backend: BackendSpec, *, output_like: Any = None) -> None:
+    def __init__(self, f: Callable[P, R], backend: BackendSpec, *, output_like: Any = None) -> None:
         self._inner = registry.backend(backend)
         self._compiled: dict[Hashable, tuple[Rule, WrappedFunction]] = {}
         super().__init__(f, output_like, self._inner)
@@ -91,6 +95,8 @@ class DifferentiateWith(Wrapper):
         body.tracers = [kind for kind in dict.fromkeys((framework, call.host)) if kind]
         rule = BackendRule(body.on_all, backend, call.inputs, body.outputs, call.guard, compiles=compiles)
         rule.used = call.used
+        if isinstance(self._inner, Chooser):
+            rule.refine = self._inner.refiner(inner, call)
         return rule, body
 
     def _body(self, body: WrappedFunction) -> WrappedFunction:

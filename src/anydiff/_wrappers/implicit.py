@@ -28,16 +28,16 @@ from anydiff._wrappers.backend_rule import BackendRule
 from anydiff._wrappers.linear_solve import System
 from anydiff._wrappers.rule import Derivative, apply, present
 from anydiff._wrappers.wrapped_function import WrappedFunction, run_flat
-from anydiff._wrappers.wrapper import Wrapper, WrapperCall
+from anydiff._wrappers.wrapper import P, R, Wrapper, WrapperCall
 from anydiff.errors import ImplicitSolveError, UnsupportedInputError, UnsupportedOutputError
 
 
-class Implicit(Wrapper):
+class Implicit(Wrapper[P, R]):
     """What `implicit` returns."""
 
     def __init__(
         self,
-        solver: Callable[..., Any],
+        solver: Callable[P, R],
         residual: Callable[..., Any],
         backend: Backend | None,
         output_like: Any,
@@ -69,12 +69,12 @@ class Implicit(Wrapper):
 
 @public
 def implicit(
-    solver: Callable[..., Any],
+    solver: Callable[P, R],
     residual: Callable[..., Any],
     *,
     backend: BackendSpec | None = None,
     output_like: Any = None,
-) -> Implicit:
+) -> Implicit[P, R]:
     """Differentiate `y = solver(p, *args)` through the equations `residual(y, p, *args) = 0`.
 
     The solver gets NumPy values and is never differentiated. For a fixed point of `g`, the residual is

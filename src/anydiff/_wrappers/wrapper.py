@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -32,6 +32,19 @@ from anydiff._wrappers.snapshots import arguments_of_now, with_closure_of_now
 from anydiff._wrappers.wrapped_function import WrappedFunction
 from anydiff.errors import UnsupportedInputError
 
+if (
+    TYPE_CHECKING
+):  # With defaults, a bare `DifferentiateWith` is a complete annotation. Python has them from 3.13.
+    from typing_extensions import ParamSpec, TypeVar
+
+    P = ParamSpec("P", default=...)
+    R = TypeVar("R", default=Any)
+else:
+    from typing import ParamSpec, TypeVar
+
+    P, R = ParamSpec("P"), TypeVar("R")
+Rest = ParamSpec("Rest")
+
 
 class WrapperCall(NamedTuple):
     """One call of a wrapper, less its arrays."""
@@ -53,17 +66,18 @@ class WrapperCall(NamedTuple):
         return with_closure_of_now(f) if self.host else f
 
 
-class Wrapper(Frozen):
+class Wrapper(Frozen, Generic[P, R]):
     """A function with derivatives of its own, called as `g(x, *args, **kwargs)`."""
 
-    def __init__(self, f: Callable[..., Any], output_like: Any, backend: Backend | None = None) -> None:
+    def __init__(self, f: Callable[P, R], output_like: Any, backend: Backend | None = None) -> None:
         if not callable(f):
             raise UnsupportedInputError(
                 f"Cannot wrap {a_type(f)}, which cannot be called.", "Pass the function first."
             )
         loaded_frameworks()
         functools.update_wrapper(self, f, updated=())
-        self._f, self._output_like, self._backend = f, output_like, backend
+        self._f: Callable[..., Any] = f
+        self._output_like, self._backend = output_like, backend
 
     def _title(self) -> str:
         raise NotImplementedError
@@ -74,6 +88,12 @@ class Wrapper(Frozen):
     def __repr__(self) -> str:
         return f"<{name_of(self._f)} wrapped in {self._title()}>"
 
+    @overload
+    def __get__(self, instance: None, cls: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Wrapper[Concatenate[Any, Rest], R], instance: object, cls: type | None = None
+    ) -> Callable[Rest, R]: ...
     def __get__(self, instance: Any, cls: type | None = None) -> Any:
         """As a method, its first argument after `self` is the differentiated one."""
         return self if instance is None else types.MethodType(self._as_method, instance)
@@ -98,8 +118,9 @@ class Wrapper(Frozen):
         """The public call that makes it again, for pickles."""
         raise NotImplementedError
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return shielded(self._call)(args, kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = shielded(self._call)(args, kwargs)
+        return result
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (leaf := stand_in((args, kwargs))) is not None:

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from anydiff._calls.linearize import product
+from anydiff._calls.operator import LINEARIZE, LINEARIZE_GRADIENT
+from anydiff._calls.stored import StoredDerivative
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.registry import BackendSpec
 from anydiff._values.layout import read_output
 from anydiff.errors import UnsupportedOutputError
 from anydiff.scipy._forms import Function
-from anydiff.scipy._problem import PULLBACK, PUSHFORWARD, Problem
-from anydiff.scipy._space import Space, vector
+from anydiff.scipy._problem import Problem
+from anydiff.scipy._space import Space, rows, vector
 
 
 def jacobian_operator(
@@ -27,8 +30,8 @@ def jacobian_operator(
     array([2.])
     """
     inputs = Space.of(x)
-    problem, at = Problem(f, backend, inputs, kwargs, differences="finitediff"), inputs.example
-    y, _ = problem.apply(PUSHFORWARD, at, inputs.tangent(np.zeros(at.size)), *args)
+    problem = Problem(f, backend, inputs, kwargs, differences="finitediff")
+    y, stored = problem.apply(LINEARIZE, inputs.example, *args)
     layout, ys = read_output(y)
     if any(spec.is_complex for spec in layout.specs):
         raise UnsupportedOutputError(
@@ -37,14 +40,8 @@ def jacobian_operator(
             output_type=str(layout),
         )
     outputs = Space(layout, ys)
-
-    def push(dx: Array) -> Array:
-        return problem.pushforward(at, dx, *args)
-
-    def pull(dy: Array) -> Array:
-        return vector(problem.apply(PULLBACK, at, outputs.tangent(dy), *args))
-
-    return LinearOperator((outputs.example.size, at.size), _linear(push), _linear(pull), dtype=float)
+    shape = outputs.example.size, inputs.example.size
+    return _operator(shape, _times(stored, "pushforward", inputs), _times(stored, "pullback", outputs))
 
 
 def hessian_operator(
@@ -57,17 +54,26 @@ def hessian_operator(
     array([0., 1.])
     """
     space = Space.of(x)
-    problem, at = Problem(f, backend, space, kwargs, differences="finitediff"), space.example
-    problem.hvp(at, np.zeros(at.size), *args)
-    product = _linear(lambda v: problem.hvp(at, v, *args))
-    return LinearOperator((at.size, at.size), product, product, dtype=float)
+    problem = Problem(f, backend, space, kwargs, differences="finitediff")
+    _, stored = problem.apply(LINEARIZE_GRADIENT, space.example, *args)
+    times = _times(stored, "hvp", space)
+    return _operator((space.example.size, space.example.size), times, times)
 
 
-def _linear(product: Function) -> Function:
-    """`product`, which takes real vectors, for the columns and complex vectors that SciPy may also pass."""
+def _operator(shape: tuple[int, int], times: Function, adjoint: Function) -> LinearOperator:
+    return LinearOperator(shape, times, adjoint, times, float, adjoint)
 
-    def matvec(v: Array) -> Array:
-        v = np.asarray(v).ravel()
-        return product(v.real) + 1j * product(v.imag) if np.iscomplexobj(v) else product(v)
 
-    return matvec
+def _times(stored: StoredDerivative, kind: str, seeds: Space) -> Function:
+    """The product with a vector, or with the columns of a matrix as one batch."""
+
+    def times(v: Array) -> Array:
+        v = np.asarray(v)
+        if np.iscomplexobj(v):
+            return times(v.real) + 1j * times(v.imag)
+        if v.ndim == 2 and v.shape[1] != 1:
+            return rows(product(stored, kind, seeds.tangent(v.T), batched=True), v.shape[1]).T
+        result = vector(product(stored, kind, seeds.tangent(v.ravel()), batched=False))
+        return result[:, None] if v.ndim == 2 else result
+
+    return times

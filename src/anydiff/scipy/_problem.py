@@ -47,7 +47,6 @@ def _value(backend: Backend, x: Layout) -> first_order.Evaluate:
 _VALUE = Operator("value", "value", _value, (results.value,), (0,))
 GRADIENT, JACOBIAN = OPERATORS["value_and_gradient"], OPERATORS["jacobian"]
 HESSIAN, HVP = OPERATORS["hessian"], OPERATORS["hvp"]
-PUSHFORWARD, PULLBACK = OPERATORS["value_and_pushforward"], OPERATORS["pullback"]
 
 
 class Problem:
@@ -164,7 +163,7 @@ class Problem:
             operator,
             forms.around(forms.in_floats, self.f) if operator is JACOBIAN else self.f,
             self.box.confine(backend, self.space) if self.box else backend,
-            prepared=True,
+            prepared=not operator.stores,
             quiet=self.quiet or is_value,
             checks=not is_value,
             differences=False,
@@ -240,9 +239,6 @@ class Problem:
 
     def dense_hessian(self, x: Array, *args: Any) -> Array:
         return _dense(self.hessian(x, *args))
-
-    def pushforward(self, x: Array, dx: Array, *args: Any) -> Array:
-        return vector(self.apply(PUSHFORWARD, x, self.space.tangent(dx), *args)[1])
 
     def hvp(self, x: Array, dx: Array, *args: Any) -> Array:
         return vector(self.apply(HVP, x, self.space.tangent(dx), *args))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class Space:
         return x if self.is_flat else self._layout.fill([*self._pieces(x), *self._others])
 
     def tangent(self, dx: Array) -> Any:
+        """The seed for a vector, or the batch of seeds for the rows of a matrix."""
         return np.asarray(dx, float) if self.is_flat else self._layout.tangent(self._pieces(dx))
 
     def on_vectors(self, f: Function) -> Function:
@@ -56,7 +58,8 @@ class Space:
         is_complex, pieces = np.iscomplexobj(x), []
         x, ends = np.asarray(x, complex if is_complex else float), itertools.accumulate(self.sizes)
         for spec, end, (framework, device) in zip(self._layout.specs, ends, self._placements, strict=False):
-            piece = convert(x[end - spec.size : end].reshape(spec.shape), framework, device, copy=True)
+            part = x[..., end - spec.size : end].reshape(x.shape[:-1] + spec.shape)
+            piece = convert(part, framework, device, copy=True)
             complex_dtype = "complex128" if spec.dtype == "float64" else "complex64"
             pieces.append(cast(piece, complex_dtype if is_complex else spec.dtype))
         return pieces
@@ -66,8 +69,8 @@ def _leaves(value: Any) -> list[Array]:
     """The arrays of a tree, as NumPy's and in double precision."""
     leaves = [leaf for leaf in tree.flatten(value, is_scalar_list)[0] if leaf is not None]
     found = [np.asarray(leaf) if (a := as_array(leaf)) is None else a for leaf in leaves]
-    wide = [cast(a, "complex128" if spec_of(a).is_complex else "float64") for a in found]
-    return [to_numpy(a) if owner(a) is NUMPY else np.array(to_numpy(a)) for a in wide]
+    doubles = [cast(a, "complex128" if spec_of(a).is_complex else "float64") for a in found]
+    return [to_numpy(a) if owner(a) is NUMPY else np.array(to_numpy(a)) for a in doubles]
 
 
 def shaped(y: Any) -> Any:
@@ -99,14 +102,20 @@ def vector(value: Any) -> Array:
     return np.concatenate([np.zeros(0), *map(np.ravel, _leaves(value))])
 
 
+def rows(batch: Any, count: int) -> Array:
+    """A `vector` for each of the `count` trees in a batch."""
+    parts = [a.reshape(count, math.prod(a.shape[1:])) for a in _leaves(batch)]
+    return parts[0] if len(parts) == 1 else np.hstack([np.zeros((count, 0)), *parts])
+
+
 def matrix(derivative: Any, sizes: list[int]) -> Array:
     """One matrix from a dense Jacobian or Hessian in an input whose leaves have these sizes."""
     blocks, count = _leaves(derivative), len(sizes)
     if len(blocks) == 1:
         return blocks[0].reshape(-1, sizes[0])
     widest = int(np.argmax(sizes))
-    rows = [
+    bands = [
         np.hstack([b.reshape(row[widest].size // sizes[widest], n) for b, n in zip(row, sizes, strict=True)])
         for row in (blocks[i : i + count] for i in range(0, len(blocks), count))
     ]
-    return np.vstack(rows) if rows else np.zeros((0, sum(sizes)))
+    return np.vstack(bands) if bands else np.zeros((0, sum(sizes)))

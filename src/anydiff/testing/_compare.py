@@ -32,6 +32,7 @@ def compare(
     kwargs: Keywords = None,
     expected: Any = None,
     rtol: float | None = None,
+    prepared: bool = False,
 ) -> Report:
     """Run `op(f, backend, x, *args)` on each backend, and report whether the results agree.
 
@@ -48,6 +49,7 @@ def compare(
         kwargs: Passed to the operator.
         expected: What the operator should return. It counts as one of the two results that are needed.
         rtol: Replaces the relative tolerance of an entry: 1e-8, 1e-6 against differences, 3e-5 in float32.
+        prepared: Run each backend through `prepare`, so that what is checked is the compiled code.
 
     >>> import anydiff as ad, numpy as np
     >>> ad.testing.compare(ad.gradient, lambda x: (x**3).sum(), ["autograd", "finitediff"], np.ones(3)).ok
@@ -58,7 +60,7 @@ def compare(
     if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= rtol < 1):
         raise UnsupportedInputError(f"rtol={rtol!r} is no tolerance.", "Pass a number from 0 up to 1.")
     question = Question(op, f, x, args, has_aux, kwargs)
-    answers = [Answer(question, backend).run() for backend in _listed(backends)]
+    answers = [Answer(question, backend).run(question if prepared else None) for backend in listed(backends)]
     results = [answer for answer in answers if answer.exception is None]
     verdicts: dict[Answer, Verdict] = {}
     objection = note = ""
@@ -89,6 +91,7 @@ def assert_agree(
     kwargs: Keywords = None,
     expected: Any = None,
     rtol: float | None = None,
+    prepared: bool = False,
 ) -> Report:
     """`compare`, which raises an `AssertionError` unless the report is `ok`. The error holds it as `.report`.
 
@@ -96,12 +99,17 @@ def assert_agree(
     >>> report = ad.testing.assert_agree(ad.derivative, lambda t: t**3, ["autograd"], 2.0, expected=12.0)
     """
     __tracebackhide__ = True
-    return insist(
-        compare(op, f, backends, x, *args, has_aux=has_aux, kwargs=kwargs, expected=expected, rtol=rtol)
-    )
+    options: dict[str, Any] = {
+        "has_aux": has_aux,
+        "kwargs": kwargs,
+        "expected": expected,
+        "rtol": rtol,
+        "prepared": prepared,
+    }
+    return insist(compare(op, f, backends, x, *args, **options))
 
 
-def _listed(backends: Any) -> list[Backend]:
+def listed(backends: Any) -> list[Backend]:
     alone = isinstance(backends, (str, Mapping)) or not isinstance(backends, Iterable)
     return [registry.backend(spec) for spec in ([backends] if alone else backends)]
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import html
-import textwrap
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from anydiff._protocol.backend import Backend
-from anydiff.errors import BackendUnavailableError
 from anydiff.testing import _taylor
 from anydiff.testing._answer import Answer
+from anydiff.testing._display import Page, new_axes
 from anydiff.testing._judge import Verdict
 
 
@@ -89,28 +87,14 @@ class Report:
         ]
         return [(self._heading, "result", "error", "seconds"), *body]
 
+    def _page(self) -> Page:
+        return Page(self._title, self._cells(), ["\n".join(row._details) for row in self.rows], self._notes)
+
     def __repr__(self) -> str:
-        cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        table = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
-        details = [
-            f"{row._label}:\n" + textwrap.indent("\n".join(row._details), "  ")
-            for row in self.rows
-            if row._details
-        ]
-        return "\n".join([self._title, *table, *details, *self._notes])
+        return self._page().text()
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Iterable[str]) -> str:
-            style = "text-align: left; white-space: pre-wrap"
-            return f"<tr>{''.join(f'<{tag} style={style!r}>{html.escape(c)}</{tag}>' for c in cells)}</tr>"
-
-        head, *body = self._cells()
-        rows = [line("td", (*cells, "\n".join(r._details))) for cells, r in zip(body, self.rows, strict=True)]
-        return (
-            f"<table><caption>{html.escape(self._title)}</caption>"
-            f"<thead>{line('th', (*head, 'details'))}</thead><tbody>{''.join(rows)}</tbody></table>"
-        ) + "".join(f"<p>{html.escape(note)}</p>" for note in self._notes)
+        return self._page().html()
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each row's Taylor remainder against the step, and return the matplotlib axes.
@@ -118,14 +102,7 @@ class Report:
         A right derivative falls with slope 2, as the dashed line does, until rounding takes over. A wrong one
         falls more slowly. This evaluates the function again, at up to a tenth of the size of `x` away.
         """
-        if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ImportError as error:
-                raise BackendUnavailableError(
-                    "`Report.plot` needs matplotlib.", "Install it with: pip install matplotlib"
-                ) from error
-            ax = pyplot.subplots()[1]
+        ax = new_axes() if ax is None else ax
         steps, top = _taylor.STEPS, 0.0
         for row in self.rows:
             if row._answer is not None:

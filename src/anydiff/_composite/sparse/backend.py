@@ -1,6 +1,7 @@
 """`Sparse`: its options, and its side of the backend protocol. SciPy is imported only when it is needed."""
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -12,6 +13,7 @@ from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend, Coordinates, Mode
 from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec
+from anydiff._wrappers.backend_rule import Refine
 from anydiff._wrappers.differentiate_with import chosen
 from anydiff._wrappers.wrapper import WrapperCall
 from anydiff.errors import BackendConfigError, BackendUnavailableError
@@ -94,6 +96,13 @@ class Sparse(Composite):
 
     def choose(self, f: Callable[..., Any], call: WrapperCall, arrays: Arrays) -> Backend:
         return chosen(self.backend, f, call, arrays)
+
+    def refiner(self, inner: Backend, call: WrapperCall) -> Refine | None:
+        if self.pattern is None or inner.exact:  # An exact pullback takes one pass as it is.
+            return None
+        from anydiff._composite.sparse.wrapped import compressed
+
+        return functools.partial(compressed, self.pattern, inner, call.arguments.x.active)
 
     def bind(self, x: Coordinates) -> Backend:
         return self.backend.bind(x)
