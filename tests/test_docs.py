@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs, and a user's mypy can check a call."""
+"""Every example in the README, the manual and the docstrings runs."""
 
 import ast
 import doctest

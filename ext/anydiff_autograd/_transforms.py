@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import autograd.numpy as anp
@@ -53,27 +55,34 @@ class _End(NamedTuple):
     parents: tuple[Any, ...]
 
 
-def _backward(roots: list[Any], nodes: list[Any], dys: Arrays) -> Arrays:
-    sums: dict[Any, Any] = {}
-    for node, dy in zip(nodes, dys, strict=True):
-        if node and dy is not None:
-            sums[node] = add_outgrads(sums.get(node), conjugate(dy))
-    users = dict.fromkeys(sums, 0)
-    for node in (pending := list(sums)):
+def _last_first(ends: Sequence[Any]) -> list[Any]:
+    """The operations that lead to the distinct nodes `ends`, each after all that use its result."""
+    users = dict.fromkeys(ends, 0)
+    for node in (pending := list(users)):
         for parent in node.parents:
             if parent in users:
                 users[parent] += 1
             else:
                 users[parent] = 1
                 pending.append(parent)
-    ready = [node for node in sums if not users[node] and node.parents]
+    order, ready = [], [node for node in ends if not users[node] and node.parents]
     while ready:
-        node = ready.pop()
-        for parent, term in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
-            sums[parent] = add_outgrads(sums.get(parent), term)
+        order.append(node := ready.pop())
+        for parent in node.parents:
             users[parent] -= 1
             if not users[parent] and parent.parents:
                 ready.append(parent)
+    return order
+
+
+def _backward(roots: list[Any], nodes: list[Any], dys: Arrays, sort: Any = _last_first) -> Arrays:
+    sums: dict[Any, Any] = {}
+    for node, dy in zip(nodes, dys, strict=True):
+        if node and dy is not None:
+            sums[node] = add_outgrads(sums.get(node), conjugate(dy))
+    for node in sort(tuple(sums)):
+        for parent, term in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
+            sums[parent] = add_outgrads(sums.get(parent), term)
     return [conjugate(sums[root][0]) if root in sums else None for root in roots]
 
 
@@ -86,18 +95,19 @@ def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
 class _Recorded:
     """An operation with its arguments, so that one run serves either mode."""
 
-    __slots__ = ("_call", "_vjp", "parents")
+    __slots__ = ("_call", "parents", "vjp")
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
         self._call, self.parents = (value, fun, args, kwargs, argnums), parents
-        self._vjp: Any = None
 
-    def vjp(self, seed: Any) -> Any:
-        if self._vjp is None:
-            self._vjp = ReverseNode(*self._call, self.parents).vjp
-        return self._vjp(seed)
+    def __getattr__(self, name: str) -> Any:
+        """Its `vjp` is made when a pullback first asks for it."""
+        if name != "vjp":
+            raise AttributeError(name)
+        self.vjp = ReverseNode(*self._call, self.parents).vjp
+        return self.vjp
 
 
 skip_like(_Recorded, ReverseNode)
@@ -117,4 +127,5 @@ def linearize(f: Flat, xs: Arrays) -> Linearization:
             done[node] = make(*node._call, [done[parent] for parent in node.parents])
         return [node and fitted(done[node].g) for node in nodes]
 
-    return ys, push, lambda dys: _backward(roots, nodes, dys)
+    sort = functools.lru_cache(1)(_last_first)  # Pullbacks in a row mostly start from the same outputs.
+    return ys, push, lambda dys: _backward(roots, nodes, dys, sort)

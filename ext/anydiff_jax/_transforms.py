@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from anydiff.extend import Array, Arrays, Flat, Linearization
+from anydiff_jax._internals import at_top
 from anydiff_jax._rolling import rolled
 
 
@@ -53,15 +54,18 @@ def linearize(f: Flat, xs: Arrays, from_pullback: bool) -> Linearization:
 
 
 def _adjoint(linear: Flat, inputs: Arrays) -> Flat:
+    kept: dict[tuple[int, ...], Flat] = {}
+
     def adjoint(seeds: Arrays) -> Arrays:
-        given = [i for i, seed in enumerate(seeds) if seed is not None]
+        given = tuple([i for i, seed in enumerate(seeds) if seed is not None])
 
         def selected(*inputs: Array) -> Arrays:
             outputs = linear(inputs)
             return [outputs[i] for i in given]
 
-        return list(
-            map(conjugate, jax.linear_transpose(selected, *inputs)([conjugate(seeds[i]) for i in given]))
-        )
+        transposed = kept.get(given) or jax.linear_transpose(selected, *inputs)
+        if at_top():  # Tracing is half of the cost. Under a transformation, it could keep that one's tracers.
+            kept[given] = transposed
+        return list(map(conjugate, transposed([conjugate(seeds[i]) for i in given])))
 
     return adjoint

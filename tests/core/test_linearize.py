@@ -43,10 +43,6 @@ def counting(f):
     return counted, runs
 
 
-def exact_unless_differenced(backend):
-    return ad.FiniteDiff() if isinstance(backend, ad.SecondOrder) else backend
-
-
 @over([*IN_EACH_MODE, ad.FiniteDiff(), ad.ComplexStep(), *COMPOSITES])
 def test_products_are_those_of_the_point_even_if_the_caller_refills_its_arrays(backend):
     x, a = X.copy(), A.copy()
@@ -122,7 +118,7 @@ def test_a_batch_of_seeds_gives_a_batch_of_products(backend, prepared):
     close(call(prepared, ad.pullback, wave, backend, X, DYS, A, batched=True), DYS @ JACOBIAN, backend)
     gradient, products = call(prepared, ad.gradient_and_hvp, cubic, backend, X, DXS, batched=True)
     close(gradient, 3 * X**2 + [X[1], X[0], 0], backend, order=2)
-    close(products, DXS @ HESSIAN, exact_unless_differenced(backend), order=2)
+    close(products, DXS @ HESSIAN, *backend.second_order(), order=2)
 
 
 @over([ad.Jax(), ad.Auto()])
@@ -131,6 +127,17 @@ def test_a_prepared_batch_may_change_its_length_and_be_pickled(backend):
     for count in (1, 0):
         close(product(X, DYS[:count], A), DYS[:count] @ JACOBIAN)
     assert "batched pullback" in repr(product)
+
+
+@over(BACKENDS)
+def test_a_later_seed_of_another_kind_is_converted_and_no_product_shares_its_memory(backend):
+    at = ad.linearize(lambda x: x, backend, X)
+    for seed in (X, X, X.astype(np.float32), X.tolist(), X):
+        dx = at.pullback(seed)
+        assert dx.dtype == np.float64 and not np.shares_memory(dx, X)
+        close(dx, X, backend)
+    with pytest.raises(ad.TangentMismatchError):
+        at.pullback(X[:1])
 
 
 @over(BACKENDS)

@@ -144,3 +144,46 @@ def test_a_new_static_argument_is_checked_for_cuts_too():
         ad.gradient, lambda x, way: x.sum() if way == "a" else math.exp(x[0]) + x[1], "torch", X, "a"
     )
     close(grad(X, "b"), [np.e, 1])
+
+
+@over([*BACKENDS, ad.Auto(), ad.Sparse(ad.Autograd())])
+def test_with_no_point_it_runs_nothing_and_then_takes_any_x(backend):
+    runs = []
+
+    def f(x):
+        runs.append(1)
+        return (x["w"] if isinstance(x, dict) else x) ** 2
+
+    jacobian = ad.prepare(ad.jacobian, f, backend)
+    assert not runs and repr(jacobian).endswith("for any x, not run yet>")
+    for x in (X, np.arange(3.0), {"w": X}, X.astype(np.float32), 2 * X):
+        found, w = jacobian(x), x["w"] if isinstance(x, dict) else x
+        found = found["w"] if isinstance(found, dict) else found
+        assert found.dtype == w.dtype
+        np.testing.assert_allclose(found @ np.ones(len(w)), 2 * w, atol=1e-4 if w.itemsize == 4 else 1e-8)
+
+
+def test_with_no_point_each_signature_is_compiled_once():
+    sizes = []
+
+    def f(x):
+        sizes.append(x.size)
+        return jnp.sum(x**2)
+
+    gradient = ad.prepare(ad.gradient, f, ad.Jax())
+    gradient(jnp.ones(2)), gradient(jnp.ones(3))
+    sizes.clear()
+    assert gradient(jnp.full(2, 3.0, "float32")).tolist() == [6, 6] and gradient(jnp.zeros(3)).tolist() == [
+        0,
+        0,
+        0,
+    ]
+    assert sizes == []
+
+
+def test_the_repr_names_the_backend_that_runs_and_whether_it_is_compiled():
+    assert repr(ad.prepare(ad.gradient, np.sum, "jax", X)).endswith(
+        "of sum by Jax() for float64[2], compiled>"
+    )
+    assert repr(ad.prepare(ad.gradient, np.sum, "autograd", X)).endswith("not compiled>")
+    assert "by Jax(), through Auto()," in repr(ad.prepare(ad.gradient, lambda x: jnp.sum(x), "auto", X))

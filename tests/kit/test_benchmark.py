@@ -1,6 +1,7 @@
 """`benchmark`. Its times are held only to what a function that sleeps must take."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,6 +38,12 @@ def test_compiled_code_does_not_call_the_function_and_a_tape_calls_it_once():
     x = X.copy()
     report = benchmark(ad.pullback, f, ["jax", "autograd"], x, np.eye(3), batched=True, budget=0)
     assert [row.calls for row in report.rows] == [0, 1] and report.plain and list(x) == list(X)
+
+
+def test_the_calls_that_workers_make_count_too():
+    with ThreadPoolExecutor(2) as pool:
+        backend = ad.FiniteDiff(method="central", executor=pool)
+        assert benchmark(ad.gradient, np.sum, [backend], X, budget=0).rows[0].calls == 2 * X.size + 1
 
 
 def test_the_plot_adds_the_calls_to_the_preparation():

@@ -19,6 +19,10 @@ def test_each(ad_backend):
     assert isinstance(ad_backend, ad.Backend)
     assert not {"jax", "torch", "autograd"} & set(sys.modules)
 
+@pytest.mark.ad_exact
+def test_exact(ad_backend):
+    pass
+
 @pytest.mark.parametrize("ad_backend", ["complexstep"], indirect=True)
 def test_own_choice(ad_backend):
     assert ad_backend == ad.ComplexStep()
@@ -57,6 +61,8 @@ def test_the_fixture_gives_the_chosen_backends_and_imports_no_framework(tmp_path
     done = run(tmp_path, USES_FIXTURE, *options)
     assert done.returncode == 0, done.stdout
     assert re.findall(r"test_each\[(.*)\] PASSED", done.stdout) == ids
+    exact = [name for name in ids if name not in ("finitediff", "complexstep")]
+    assert re.findall(r"test_exact\[(.*)\] PASSED", done.stdout) == exact and "Warning" not in done.stdout
     assert done.stdout.count("test_own_choice") == 1
 
 

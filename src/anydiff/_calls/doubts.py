@@ -92,7 +92,7 @@ class Call:
             "hvp"
             if self._operator.order == 2
             else "pushforward"
-            if stored.linear.has("forward")
+            if stored.linear.direct("forward")
             else "pullback"
         )
         if kind == "pullback":

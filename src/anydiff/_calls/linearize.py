@@ -89,6 +89,8 @@ def product(stored: StoredDerivative, kind: str, seed: Any, batched: bool) -> An
 
 
 def _product(stored: StoredDerivative, kind: str, seed: Any, batched: bool) -> Any:
+    if not batched and (shortcut := stored.shortcuts.get(kind)) and (result := shortcut(seed)) is not None:
+        return result
     if owner(seed) in (NUMPY, stored.plan.target):
         return stored.product(kind, seed, batched)
     if (leaf := stand_in(seed)) is not None:

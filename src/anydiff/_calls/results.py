@@ -17,12 +17,12 @@ Result: TypeAlias = tuple[Build, Arrays]
 Form: TypeAlias = Callable[[FlatFunction, Any, Array, str], Result]
 """`(f, what the kernel gave, an array of x, the precision of x) -> result`."""
 
-_ONLY = operator.itemgetter(0)
+ONLY = operator.itemgetter(0)
 
 
 def _builder(layout: Layout, build: Build) -> Build:
     """`build`, which is a method of `layout`; or for a lone array, a quicker way to the same."""
-    return _ONLY if layout.structure is None and layout.active else build
+    return ONLY if layout.structure is None and layout.active else build
 
 
 def value(f: FlatFunction, ys: Arrays, like: Array, real: str) -> Result:
@@ -42,7 +42,7 @@ def itself(f: FlatFunction, found: Any, like: Array, real: str) -> Result:
 def like_x(f: FlatFunction, dxs: Arrays, like: Array, real: str) -> Result:
     x = f.arguments.x
     if x.structure is None and dxs[0] is not None:
-        return _ONLY, [cast(dxs[0], x.specs[0].dtype)]
+        return ONLY, [cast(dxs[0], x.specs[0].dtype)]
     return _builder(x, x.tangent), _fitted(dxs, x.specs, like)
 
 
@@ -73,7 +73,7 @@ def _nested(blocks: Sequence[Arrays], outer: Layout, x: Layout) -> Result:
         for block, spec in zip(row, x.specs, strict=False)
     ]
     if outer.structure is None and x.structure is None and arrays:
-        return _ONLY, arrays
+        return ONLY, arrays
 
     def build(arrays: Arrays) -> Any:
         return outer.tangent([x.tangent(arrays[i : i + x.active]) for i in range(0, len(arrays), x.active)])
@@ -83,7 +83,7 @@ def _nested(blocks: Sequence[Arrays], outer: Layout, x: Layout) -> Result:
 
 def together(results: Sequence[Result]) -> Result:
     """Several results as one tuple."""
-    if all(build is _ONLY and len(arrays) == 1 for build, arrays in results):
+    if all(build is ONLY and len(arrays) == 1 for build, arrays in results):
         return tuple, [arrays[0] for _, arrays in results]
     pieces, start = [], 0
     for build, arrays in results:

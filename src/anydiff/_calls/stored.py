@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from anydiff._calls import results
 from anydiff._kernels import maps
 from anydiff._kernels.first_order import Evaluate, Results
-from anydiff._protocol.arrays import Arrays
+from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.backend import Mode
 from anydiff._protocol.execution import NO_SCOPE
 from anydiff._protocol.framework import NUMPY
@@ -64,6 +64,8 @@ class StoredDerivative:
         self._compiles_at = {"never": None, "try": _EAGER_PRODUCTS, "always": 1}[compiles]
         self._uses: collections.Counter[Hashable] = collections.Counter()
         self._compiled: dict[Hashable, Callable[..., Arrays]] = {}
+        self.shortcuts: dict[str, Callable[[Any], Any]] = {}
+        """By operator: what serves a seed that is like the last one, and otherwise gives `None`."""
 
     def product(self, kind: str, seed: Any, batched: bool = False) -> Any:
         """What the operator `kind` gives for `seed`."""
@@ -79,7 +81,32 @@ class StoredDerivative:
         form = results.like_y if kind == "pushforward" else results.like_x
         build, computed = form(f, products, like, plan.placement.real)
         plan.target.wait(computed)
+        if count is None and len(seeds) == 1 and seeds[0] is seed and build is results.ONLY:
+            self._learn_shortcut(kind, seed, computed[0])
         return build(plan.sent_back(computed))
+
+    def _learn_shortcut(self, kind: str, seed: Array, product: Array) -> None:
+        """From one array to another in one framework, the steps around a small tape would double its time."""
+        plan, mode = self.plan, maps.mode_for(kind, self.linear)
+        target, apply, is_numpy = plan.target, self.linear.direct(mode), plan.placement.framework is NUMPY
+        is_local = all(owner(a) is plan.placement.framework for a in (seed, product))
+        is_plain = is_local and not (self.linear.reruns or is_traced(seed) or is_traced(product))
+        if not (
+            apply and is_plain and target.mutable and (target.traces_numpy if is_numpy else not plan.leaves)
+        ):
+            return
+        cls, read, x64, leaves = type(seed), framework_of(seed).fingerprint, plan.x64, plan.leaves
+        taken, given = read(seed), (type(product), read(product))
+
+        def shortcut(seed: Array) -> Array | None:
+            if type(seed) is not cls or read(seed) != taken or target.scope(x64, leaves) is not NO_SCOPE:
+                return None
+            (product,) = apply([seed])
+            if type(product) is not given[0] or read(product) != given[1]:
+                return None
+            return product.copy() if is_numpy else product
+
+        self.shortcuts[kind] = shortcut
 
     def _multiply(self, mode: Mode, seeds: Arrays, count: int | None) -> Arrays:
         key = mode, count, *[seed is None for seed in seeds]
@@ -117,6 +144,7 @@ class StoredDerivative:
         """Some faults of a tape show only when it is used. Record another, as an operator would."""
         if not self.plan.mend(self._xs, error):
             return False
+        self.shortcuts.clear()
         with self._rerunning():
             (ys, *_, self.linear), _ = self._evaluate(self.f, self._xs, None)
             self._check_unchanged(ys)

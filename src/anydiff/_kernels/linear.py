@@ -44,12 +44,12 @@ class Linear:
         """The specs of a seed, and of its product."""
         return self._seeds[mode], self._seeds[OTHER[mode]]
 
-    def has(self, mode: Mode) -> bool:
-        """Whether a product in `mode` takes one pass, as far as is known."""
-        return self._maps[mode] is not None
+    def direct(self, mode: Mode) -> Flat | None:
+        """What takes a product in `mode` in one pass, unless that is known to be lacking."""
+        return self._maps[mode]
 
     def runs_function(self, mode: Mode) -> bool:
-        return self.reruns and (mode == "forward" or not (self.has(mode) or "forward" in self._kept))
+        return self.reruns and (mode == "forward" or not (self._maps[mode] or "forward" in self._kept))
 
     def apply(self, mode: Mode, seeds: Arrays) -> Arrays:
         """The pushforward (`"forward"`) or the pullback (`"reverse"`) of one seed."""

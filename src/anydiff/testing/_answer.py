@@ -38,14 +38,17 @@ class Answer:
         """Otherwise, the relative error that is usual for it."""
         self._sketches: dict[int, list[Table]] = {}
 
-    def run(self, prepared_at: Question | None = None) -> Answer:
-        """Run the operator, prepared at another point if one is given. Any exception is kept."""
+    def run(self, prepared_at: Question | None = None, prepared: bool = False) -> Answer:
+        """Run the operator, prepared at another point if one is given. Any exception is kept.
+
+        With `prepared`, it is prepared at its own point, unless it only takes differences or is too large.
+        """
         start = time.perf_counter()
         try:
             # A NaN is better reported as an entry than as a warning.
             with np.errstate(all="ignore"), observing(Observations(expects_nan=True)):
                 if prepared_at or self._can_afford():
-                    self._run_whole(prepared_at)
+                    self._run_whole(self.question if prepared and not self.only_evaluates else prepared_at)
                 else:
                     self._run_along_directions()
         except Exception as error:

@@ -151,6 +151,10 @@ def benchmark(
         preparation = time.perf_counter() - start
         call = functools.partial(prepared, x, *args)
         seconds = _median(lambda: call, budget)
+        if (
+            serial := _without_executors(backend)
+        ) != backend:  # A worker's calls cannot be counted from here.
+            call = functools.partial(prepare(op, f, serial, x, *args, **options), x, *args)
         with reporting_to(usage := Usage()):
             call()
         return Timing(backend, preparation, seconds, None, usage.runs[id(f)])
@@ -160,6 +164,14 @@ def benchmark(
     plain = _plain_seconds(f, x, args[operator.seeded :], kwargs, budget)
     rows = [dataclasses.replace(row, multiple=plain and row.seconds and row.seconds / plain) for row in rows]
     return Benchmark(f"{operator.name} of {name_and_place(f)} at {layout}", rows, plain)
+
+
+def _without_executors(backend: Backend) -> Backend:
+    options = {field.name: getattr(backend, field.name) for field in dataclasses.fields(backend)}
+    changes: dict[str, Any] = {k: _without_executors(v) for k, v in options.items() if isinstance(v, Backend)}
+    if options.get("executor"):
+        changes["executor"] = None
+    return dataclasses.replace(backend, **changes) if changes else backend
 
 
 def _plain_seconds(f: Function, x: Any, args: Sequence[Any], kwargs: Keywords, budget: float) -> float | None:

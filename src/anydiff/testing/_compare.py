@@ -60,7 +60,7 @@ def compare(
     if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= rtol < 1):
         raise UnsupportedInputError(f"rtol={rtol!r} is no tolerance.", "Pass a number from 0 up to 1.")
     question = Question(op, f, x, args, has_aux, kwargs)
-    answers = [Answer(question, backend).run(question if prepared else None) for backend in listed(backends)]
+    answers = [Answer(question, backend).run(prepared=prepared) for backend in listed(backends)]
     results = [answer for answer in answers if answer.exception is None]
     verdicts: dict[Answer, Verdict] = {}
     objection = note = ""
