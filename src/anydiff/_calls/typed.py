@@ -18,6 +18,10 @@ def typed_as(_: Callable[[], T]) -> Callable[[Function], T]:
     return lambda f: cast(T, f)
 
 
+class _Named(Protocol):
+    __name__: str
+
+
 class _Series(Protocol):
     def to_numpy(self) -> Any: ...
 
@@ -37,7 +41,7 @@ class _SeedOptions(_Options, total=False):
 # One line for each overload makes a table of them.
 # ruff: noqa: E501
 # fmt: off
-class Gradient(Protocol):
+class Gradient(_Named, Protocol):
     @overload
     def __call__(self, f: Function, backend: BackendSpec, x: _Converted, /, *args: Any, has_aux: bool = False, **options: Unpack[_Options]) -> Any: ...
     @overload
@@ -48,7 +52,7 @@ class Gradient(Protocol):
     def __call__(self, f: Function, backend: BackendSpec, x: X, /, *args: Any, has_aux: bool, **options: Unpack[_Options]) -> Any: ...
 
 
-class ValueAndGradient(Protocol):
+class ValueAndGradient(_Named, Protocol):
     @overload
     def __call__(self, f: Function, backend: BackendSpec, x: _Converted, /, *args: Any, has_aux: bool = False, **options: Unpack[_Options]) -> Any: ...
     @overload
@@ -59,7 +63,7 @@ class ValueAndGradient(Protocol):
     def __call__(self, f: Function, backend: BackendSpec, x: X, /, *args: Any, has_aux: bool, **options: Unpack[_Options]) -> Any: ...
 
 
-class Product(Protocol):
+class Product(_Named, Protocol):
     @overload
     def __call__(self, f: Function, backend: BackendSpec, x: _Converted, seed: Any, /, *args: Any, has_aux: bool = False, **options: Unpack[_SeedOptions]) -> Any: ...
     @overload
@@ -70,7 +74,7 @@ class Product(Protocol):
     def __call__(self, f: Function, backend: BackendSpec, x: X, seed: Any, /, *args: Any, has_aux: bool, **options: Unpack[_SeedOptions]) -> Any: ...
 
 
-class ValueAndProduct(Protocol):
+class ValueAndProduct(_Named, Protocol):
     @overload
     def __call__(self, f: Function, backend: BackendSpec, x: _Converted, seed: Any, /, *args: Any, has_aux: bool = False, **options: Unpack[_SeedOptions]) -> Any: ...
     @overload

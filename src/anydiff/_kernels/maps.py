@@ -69,11 +69,12 @@ def multiply(linear: Linear, mode: Mode, seeds: Arrays, count: int | None) -> Ar
     given, wanted = linear.sides(mode)
     seeds = [None if a is None else cast(a, spec.dtype) for a, spec in zip(seeds, given, strict=True)]
     if count is None:
-        results, lead = linear.apply(mode, seeds), ()
+        results = linear.apply(mode, seeds)
     elif count and any(seed is not None for seed in seeds):
-        results, lead = linear.apply_many(mode, seeds, count), (count,)
+        results = linear.apply_many(mode, seeds, count)
     else:
-        results, lead = [None] * len(wanted), (count,)
+        results = [None] * len(wanted)
+    lead = () if count is None else (count,)
     return [
         zeros(Spec((*lead, *spec.shape), spec.dtype), linear.like) if a is None else a
         for a, spec in zip(results, wanted, strict=True)

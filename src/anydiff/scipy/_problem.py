@@ -47,6 +47,7 @@ def _value(backend: Backend, x: Layout) -> first_order.Evaluate:
 _VALUE = Operator("value", "value", _value, (results.value,), (0,))
 GRADIENT, JACOBIAN = OPERATORS["value_and_gradient"], OPERATORS["jacobian"]
 HESSIAN, HVP = OPERATORS["hessian"], OPERATORS["hvp"]
+PUSHFORWARD = OPERATORS["value_and_pushforward"]
 
 
 class Problem:
@@ -239,6 +240,9 @@ class Problem:
 
     def dense_hessian(self, x: Array, *args: Any) -> Array:
         return _dense(self.hessian(x, *args))
+
+    def pushforward(self, x: Array, dx: Array, *args: Any) -> Array:
+        return vector(self.apply(PUSHFORWARD, x, self.space.tangent(dx), *args)[1])
 
     def hvp(self, x: Array, dx: Array, *args: Any) -> Array:
         return vector(self.apply(HVP, x, self.space.tangent(dx), *args))
