@@ -201,6 +201,13 @@ def test_products_can_be_differentiated_in_the_point_and_in_the_seed(outer, inne
     close(ad.gradient(lambda dx: np.sum(at.pushforward(dx)), outer, X), JACOBIAN.sum(0), inner)
 
 
+def test_a_prepared_function_linearizes_anew_at_each_point():
+    def f(x):
+        return np.sum(ad.linearize(np.sin, ad.Autograd(), x).pullback(X))
+
+    close(ad.prepare(ad.gradient, f, ad.Jax(), X)(2 * X), -X * np.sin(2 * X))
+
+
 def test_a_product_may_be_compiled_by_another_framework():
     at = ad.linearize(wave, ad.Autograd(), X, A)
     np.testing.assert_allclose(jax.jit(jax.vmap(at.pullback))(DYS), DYS @ JACOBIAN, rtol=1e-5, atol=1e-6)
