@@ -47,7 +47,7 @@ def _value(backend: Backend, x: Layout) -> first_order.Evaluate:
 _VALUE = Operator("value", "value", _value, (results.value,), (0,))
 GRADIENT, JACOBIAN = OPERATORS["value_and_gradient"], OPERATORS["jacobian"]
 HESSIAN, HVP = OPERATORS["hessian"], OPERATORS["hvp"]
-PUSHFORWARD, PULLBACK = OPERATORS["value_and_pushforward"], OPERATORS["pullback"]
+PUSHFORWARD = OPERATORS["value_and_pushforward"]
 
 
 class Problem:
@@ -164,7 +164,7 @@ class Problem:
             operator,
             forms.around(forms.in_floats, self.f) if operator is JACOBIAN else self.f,
             self.box.confine(backend, self.space) if self.box else backend,
-            prepared=True,
+            prepared=not operator.stores,
             quiet=self.quiet or is_value,
             checks=not is_value,
             differences=False,
