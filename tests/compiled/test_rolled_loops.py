@@ -172,3 +172,8 @@ def test_a_random_program_is_right_wherever_it_is_called(seed, backend):
             np.testing.assert_allclose(
                 gradient, ad.gradient(f, ad.Autograd(), x, data), rtol=1e-8, atol=1e-10
             )
+
+
+def test_an_object_that_an_operator_returns_is_not_frozen():
+    counted = Counted(lambda x: ad.linearize(np.sin, QUICK, x).pullback(np.ones(2)) @ x, [0.3, 0.8])
+    counted.check([0.5, 0.1])

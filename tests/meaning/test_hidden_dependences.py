@@ -361,3 +361,11 @@ def test_a_library_that_reads_memory_gets_no_silent_zero(backend, read):
 def test_a_branch_that_prevents_compilation_is_named():
     with pytest.warns(ad.PerformanceWarning, match=r"at test_hidden_dependences.py:\d+, as for an `if`"):
         ad.prepare(ad.derivative, lambda x: jnp.sin(x) if jnp.cos(x) > 0 else x, ad.Jax(), 1.0)
+
+
+@over(EXACT)
+def test_state_that_the_first_run_uses_up_raises_no_alarm(backend):
+    def f(x, weights):
+        return sum(w * x**2 if x > 0 else x for w in weights) + x
+
+    assert ad.derivative(f, backend, 3.0, iter([1.0, 2.0])) == 19

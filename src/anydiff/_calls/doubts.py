@@ -13,6 +13,7 @@ from anydiff._calls.operator import OPERATORS, Operator
 from anydiff._kernels.basis import dimension
 from anydiff._kernels.usage import reporting_to
 from anydiff._protocol.arrays import Array, Arrays
+from anydiff._protocol.retries import outcome
 from anydiff._running import generators, plain_check
 from anydiff._running.plain_check import Claim, Disagreement, PlainRuns
 from anydiff._values import tree
@@ -58,8 +59,13 @@ class Call:
         result = result[0] if self._has_aux else result
         return result[-1] if len(self._operator.keep) > 1 else result
 
-    def doubt(self, result: Any, seen: Observations) -> AccuracyWarning | None:
-        """The warning that `result` deserves. If even the value is not that of the plain call, it raises."""
+    def doubt(
+        self, result: Any, seen: Observations, again: Callable[[], Any] | None = None
+    ) -> AccuracyWarning | None:
+        """The warning that `result` deserves. If even the value is not that of the plain call, it raises.
+
+        `again` makes the call once more.
+        """
         if any(map(is_series, tree.flatten(self._x, is_scalar_list)[0])) and plain_check.labels_matter(
             self._runs()
         ):
@@ -82,6 +88,8 @@ class Call:
             kind == "labels" for kind, _ in seen.doubts
         )
         found = self.disagreement(result, value if is_comparable else None)
+        if found and found.order == 0 and again and value is not None and _has_moved_on(again, value):
+            return None
         return self._report(found, seen) if found else None
 
     def _doubt_of_sample(self, stored: Any, seen: Observations) -> AccuracyWarning | None:
@@ -172,6 +180,13 @@ class Call:
         if found.order == 0 or doubts[0][0] == "labels":
             raise UntraceableError(message, remedy)
         return AccuracyWarning(f"{message}\n{remedy}".replace("<f>", name_of(self._f)))
+
+
+def _has_moved_on(again: Callable[[], Any], value: Array) -> bool:
+    """Whether the first run has left the function another, as by using up an iterator."""
+    with observing(seen := Observations()), reporting_to(None), generators.undisturbed():
+        outcome(again)
+    return seen.value is None or not np.array_equal(real_vector(seen.value), value, equal_nan=True)
 
 
 def _floats(value: Any) -> Arrays:

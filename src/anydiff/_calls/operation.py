@@ -117,7 +117,7 @@ class Operation:
             if seen.route == "numpy" and not seen.expects_nan
             else ()
         )
-        warning = call.doubt(result, seen)
+        warning = call.doubt(result, seen, run)
         return self.distrust(result, warning, inputs) if warning else result
 
     def as_call(self, inputs: Inputs) -> doubts.Call:

@@ -59,6 +59,8 @@ def external(
         results, shape = tree.flatten(call(*[_sample(leaves[i]) for i in places]))
     finally:
         running.trace = trace
+    if not all(_is_result(leaf) or leaf is None or type(leaf) is str for leaf in results):
+        trace.recording.needs_framework("a result holds an object that depends on traced values")
     found = [i for i, leaf in enumerate(results) if _is_result(leaf)]
     samples = [np.array(results[i]) for i in found]
     dtypes = [sample.dtype.name for sample in samples]

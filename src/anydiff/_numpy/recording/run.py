@@ -67,6 +67,9 @@ class RecordedRun:
     def leave_to_guard(self, site: Hashable = None) -> NoReturn:
         self.recorder.abandon(NeedsGuard(site or self.branches[-1]))
 
+    def needs_framework(self, why: str) -> NoReturn:
+        self.recorder.abandon(UsesFramework(why))
+
     def _effect(self) -> None:
         if self.branches:
             self.leave_to_guard()
@@ -301,7 +304,7 @@ class RecordedRun:
         return calls.rewritten(function)(*args, **kwargs)
 
     def call_framework(self) -> NoReturn:
-        self.recorder.abandon(UsesFramework(f"it calls a framework at {running_line().place}"))
+        self.needs_framework(f"it calls a framework at {running_line().place}")
 
     def call_anydiff(self, function: Any, args: Any, kwargs: Any) -> Any:
         """A wrapped function or an operator. It sees the backend's arrays when the program is replayed."""
@@ -312,9 +315,7 @@ class RecordedRun:
         ]
         others = [leaf for leaf in others if type(leaf) is not Proxy]
         if reaches_proxy(others):
-            self.recorder.abandon(
-                UsesFramework(f"a function closes over a traced value at {running_line().place}")
-            )
+            self.needs_framework(f"a function closes over a traced value at {running_line().place}")
         if find(tree.flatten((args, kwargs))[0]) is None:
             self._effect()
             return function(*args, **kwargs)
@@ -330,7 +331,7 @@ class RecordedRun:
 
     def check_late(self, objects: Iterable[Any]) -> None:
         if not all(read.check(False) for each in objects for read in self.late[id(each)][1]):
-            self.recorder.abandon(UsesFramework("it changes what a wrapped function reads"))
+            self.needs_framework("it changes what a wrapped function reads")
 
     def special(self, function: Callable[..., Any], name: str) -> Callable[[Any], Any]:
         """A special function on the recorder's arrays. The backend may turn out to have its own."""

@@ -145,7 +145,9 @@ def _held(value: Any) -> list[Any]:
             for name, item in members
             if not name.startswith("__") or isinstance(item, types.FunctionType)
         ]
-    if origin(type(value).__module__) == "anydiff":  # Of a wrapper, only the user's functions and not its caches.
+    if (
+        origin(type(value).__module__) == "anydiff"
+    ):  # Of a wrapper, only the user's functions and not its caches.
         functions = [item for item in contents_of(value).values() if callable(item)]
         return [item for item in functions if origin(getattr(item, "__module__", None) or "", "") == "user"]
     return [type(value), *contents_of(value).values()]
