@@ -16,10 +16,11 @@ class Counted:
     """A prepared value and gradient, which knows how often its function has run since it was prepared."""
 
     def __init__(self, f, x, *args, backend=QUICK):
-        self.f, self.runs = f, []
+        self.f = f
+        self.runs = runs = []
 
         def counted(x, *args):
-            self.runs.append(1)
+            runs.append(1)
             return f(x, *args)
 
         self.prepared = ad.prepare(ad.value_and_gradient, counted, backend, np.array(x, float), *args)

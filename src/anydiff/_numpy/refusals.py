@@ -22,7 +22,7 @@ def unsupported(what: str, why: str, hint: str = "") -> UntraceableError:
         f"At {line.place}, a traced value goes to {call}, which {why}.{line.quoted}",
         f"{hint} {'Or wrap' if hint else 'Wrap'} the function that has this line:\n{remedy}".lstrip(),
     )
-    if why.startswith(("is compiled code", "would drop")):
+    if not why.startswith(("has no derivative for these", "cannot follow", "is not known")):
         vars(error)["_is_opaque"] = True
     return error
 
