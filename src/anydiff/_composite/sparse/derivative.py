@@ -78,7 +78,8 @@ class LinearMap:
         """The rows and columns of the entries, if the backend can tell them without products."""
         if not self._reads_structure:
             return None
-        _, *found = running_alone(Structure(self.whole.operator.order, self.form), self.whole)(call)
+        result = running_alone(Structure(self.whole.operator.order, self.form), self.whole)(call)
+        _, *found = result[0] if self.whole.has_aux else result
         return (found[0], found[1]) if found else None
 
     def has_mode(self, mode: Mode, call: Inputs) -> bool:

@@ -162,9 +162,16 @@ class Structure:
         slope = FirstDerivative(gradient, backend, x) if self.order == 2 else None
 
         def evaluate(f: Function, xs: Arrays, _: None) -> Results:
-            paired = functools.partial(slope, f) if slope else f
-            found = (slope.outer if slope else backend).sparsity(lambda xs: paired(xs)[0], xs)
-            return [(self.form, found or ())], ()
+            aux: list[Spec] = []
+
+            def flat(xs: Arrays) -> Arrays:
+                ys, carried = slope(f, xs) if slope else f(xs)
+                aux[:] = map(spec_of, carried[f.y.active :] if slope else carried)
+                return ys
+
+            found = (slope.outer if slope else backend).sparsity(flat, xs)
+            # The run may have had no values, and nothing reads its aux.
+            return [(self.form, found or ())], [zeros(spec, xs[0]) for spec in aux]
 
         return evaluate
 

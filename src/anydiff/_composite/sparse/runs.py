@@ -42,8 +42,7 @@ def running(kernel: Kernel, whole: Operation, *, seeded: bool, quiet: bool) -> O
 def running_alone(kernel: Kernel, whole: Operation) -> Operation:
     """What runs `kernel` for its own result only, uncompiled."""
     operator = whole.operator._replace(kernel=kernel, forms=(_own_result,), keep=(0,), seeded=False)
-    f = (lambda *args, **kwargs: whole.f(*args, **kwargs)[0]) if whole.has_aux else whole.f
-    return whole.like(operator=operator, f=f, has_aux=False, prepared=False)
+    return whole.like(operator=operator, prepared=False)
 
 
 def _own_result(f: FlatFunction, found: tuple[Form, Arrays], like: Array, real: str) -> Result:
