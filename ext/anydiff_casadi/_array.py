@@ -44,6 +44,13 @@ def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _operator(name), _operator(name, is_reflected=True)
 
 
+class Deferred(NamedTuple):
+    """A column that is `formula` of the columns of `operands`."""
+
+    formula: Callable[..., Any]
+    operands: Sequence[SXArray]
+
+
 class SXArray:
     """It is one of three things, and never changes.
 
@@ -71,7 +78,7 @@ class SXArray:
     ) -> None:
         self.shape, self.dtype, self.value, self.trace = shape, dtype, value, trace
         self.expression = expression
-        """Its scalars, or a function that makes them when `sx` is first read."""
+        """Its scalars, how to build them, or for a constant at first `None`."""
         self.is_differentiated = False
         """Whether a derivative may flow through it. Data that is merely unknown has a trace, but none."""
         self.variable: Variable | None = None
@@ -81,10 +88,19 @@ class SXArray:
 
     @property
     def sx(self) -> Any:
-        if self.expression is None:
-            self.expression = _column(self.value)
-        elif type(self.expression) is not ca.SX:
-            self.expression = self.expression()
+        """Its scalars. They are built late, so that a run that is too large is refused before it takes long."""
+        pending = [self]
+        while pending:  # A long loop is too deep for recursion.
+            a = pending[-1]
+            expression = a.expression
+            if expression is None:
+                a.expression = _column(a.value)
+            elif type(expression) is Deferred:
+                if missing := [b for b in expression.operands if type(b.expression) is not ca.SX]:
+                    pending += missing
+                    continue
+                a.expression = expression.formula(*[b.expression for b in expression.operands])
+            pending.pop()
         return self.expression
 
     @property
@@ -204,6 +220,17 @@ def traced(shape: tuple[int, ...], dtype: Any, value: Any, expression: Any, *sou
     return result
 
 
+def derived(
+    shape: tuple[int, ...], dtype: Any, value: Any, formula: Callable[..., Any], *operands: SXArray
+) -> SXArray:
+    """`traced`, for a `formula` of the columns of `operands`."""
+    return traced(shape, dtype, value, Deferred(formula, operands), *operands)
+
+
+def unchanged(column: Any) -> Any:
+    return column
+
+
 class Source(NamedTuple):
     """Stands for operands in `traced`."""
 
@@ -250,4 +277,8 @@ def _holds_array(a: Any) -> bool:
 
 def column_of(arrays: Any) -> Any:
     """The scalars of `arrays`, end to end."""
-    return arrays[0].sx if len(arrays) == 1 else ca.vcat([ca.SX(0, 1), *[a.sx for a in arrays if a.size]])
+    return joined(*[a.sx for a in arrays])
+
+
+def joined(*columns: Any) -> Any:
+    return columns[0] if len(columns) == 1 else ca.vcat([ca.SX(0, 1), *filter(ca.SX.nnz, columns)])

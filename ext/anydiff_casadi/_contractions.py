@@ -9,7 +9,7 @@ import casadi as ca
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from anydiff_casadi._array import SXArray, constant, operand, traced
+from anydiff_casadi._array import SXArray, constant, derived, operand
 from anydiff_casadi._elementwise import astype
 from anydiff_casadi._shapes import permute_dims, reshape
 from anydiff_casadi._trace import join
@@ -24,11 +24,13 @@ def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
     kept = [i for i in range(x.ndim) if i not in axes]
     shape = tuple(n if i in kept else 1 for i, n in enumerate(x.shape) if keepdims or i in kept)
     x.trace.spend(x.size)
-    if (count := math.prod(shape)) == 1:
-        sums = ca.sum1(x.sx)
-    else:
-        sums = ca.sum2(permute_dims(x, (*axes, *kept)).sx.reshape((count, x.size // count)))
-    total = traced(shape, np.zeros(0, x.dtype).sum().dtype, value, sums, x)
+    count = math.prod(shape)
+    rows = x if count == 1 else permute_dims(x, (*axes, *kept))
+
+    def add_up(sx: Any) -> Any:
+        return ca.sum1(sx) if count == 1 else ca.sum2(sx.reshape((count, -1)))
+
+    total = derived(shape, np.zeros(0, x.dtype).sum().dtype, value, add_up, rows)
     return total if dtype is None else astype(total, dtype)
 
 
@@ -44,8 +46,13 @@ def matmul(a: Any, b: Any, /) -> Any:
         return _stacked_product(a, b, dtype)
     rows, columns = a.size // length, b.size // length
     trace.spend(2 * min(_nonzeros(a) * columns, _nonzeros(b) * rows))
-    product = ca.mtimes(_transposed(b, (columns, length)), _transposed(a, (length, rows)))
-    return traced(a.shape[:-1] + b.shape[1:], dtype, value, ca.vec(ca.densify(product)), a, b)
+
+    def multiply(*_: Any) -> Any:
+        return ca.vec(
+            ca.densify(ca.mtimes(_transposed(b, (columns, length)), _transposed(a, (length, rows))))
+        )
+
+    return derived(a.shape[:-1] + b.shape[1:], dtype, value, multiply, *[x for x in (a, b) if x.trace])
 
 
 def _nonzeros(a: SXArray) -> int:

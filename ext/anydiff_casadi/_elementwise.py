@@ -10,7 +10,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from anydiff_casadi._array import Source, SXArray, constant, operand, traced
+from anydiff_casadi._array import SXArray, constant, derived, operand, unchanged
 from anydiff_casadi._shapes import broadcast_to, moved
 from anydiff_casadi._trace import HASTE, join
 
@@ -135,10 +135,14 @@ def elementwise(function: Callable[..., Any], formula: Formula, *, is_step: bool
             trace.spend(math.prod(shape))
             if formula not in _ARITHMETIC and (haste := HASTE.get()):
                 haste.hides_nan |= haste.has_differentiated
-            sx = formula(*[(a if a.size == 1 else broadcast_to(a, shape)).sx for a in arrays])
+            spread = [a if a.size == 1 else broadcast_to(a, shape) for a in arrays]
             if dtype.kind in "biu" and function in _OVERFLOWING:
-                sx = _wrapped(sx, dtype, function)
-            result = traced(shape, dtype, value, sx, *([Source(trace, False)] if is_step else arrays))
+                result = derived(
+                    shape, dtype, value, lambda *sx: _wrapped(formula(*sx), dtype, function), *spread
+                )
+            else:
+                result = derived(shape, dtype, value, formula, *spread)
+            result.is_differentiated &= not is_step
         result.weak_type = dtype.kind != "b" and all(a.weak_type for a in arrays)
         return result
 
@@ -161,11 +165,13 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     if dtype == x.dtype and not x.weak_type:
         return x
     if x.value is not None:
-        return traced(x.shape, dtype, x.value.astype(dtype), x.trace and x.sx, x)
+        return derived(x.shape, dtype, x.value.astype(dtype), unchanged, x)
     if dtype.kind == "b":
         return FUNCTIONS["not_equal"](x, 0)
-    sx = _truncated(x.sx) if dtype.kind in "iu" and x.dtype.kind == "f" else x.sx
-    return traced(x.shape, dtype, None, _wrapped(sx, dtype, None) if dtype.kind in "iu" else sx, x)
+    if dtype.kind not in "iu":
+        return derived(x.shape, dtype, None, unchanged, x)
+    whole = _truncated if x.dtype.kind == "f" else unchanged
+    return derived(x.shape, dtype, None, lambda sx: _wrapped(whole(sx), dtype, None), x)
 
 
 def _bitwise(name: str, *formulas: Formula) -> Formula:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from anydiff.extend import complete_namespace
-from anydiff_casadi._array import constant, namespace, operand, traced
+from anydiff_casadi._array import constant, derived, namespace, operand, unchanged
 
 
 @functools.cache
-def _derived() -> Any:
+def _general() -> Any:
     """The derived `linalg`, which calls no function of this file."""
     xp = namespace()
     return complete_namespace(
@@ -33,14 +33,14 @@ def _beside_numpy(name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
         if not any(a.trace for a in arrays):
             return constant(value)
         result = formula(*arrays, **options)
-        return traced(value.shape, value.dtype, value, result.sx, result)
+        return derived(value.shape, value.dtype, value, unchanged, result)
 
     return apply
 
 
 def _solve(a: Any, b: Any) -> Any:
     if a.shape != (2, 2) or b.ndim > 2 or b.shape[:1] != (2,):
-        return _derived().solve(a, b)
+        return _general().solve(a, b)
     # For two unknowns Cramer's rule is as accurate as pivoting, in a fifth of the operations.
     p, q, r, s = a[0, 0], a[0, 1], a[1, 0], a[1, 1]
     return (namespace().stack([s, -q, -r, p]).reshape(2, 2) / (p * s - q * r)) @ b
@@ -48,5 +48,5 @@ def _solve(a: Any, b: Any) -> Any:
 
 FUNCTIONS = {
     "solve": _beside_numpy("solve", _solve),
-    "cholesky": _beside_numpy("cholesky", lambda a, **options: _derived().cholesky(a, **options)),
+    "cholesky": _beside_numpy("cholesky", lambda a, **options: _general().cholesky(a, **options)),
 }

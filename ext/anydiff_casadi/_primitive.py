@@ -13,7 +13,7 @@ import numpy as np
 
 from anydiff.extend import Arrays, Framework, Rule, Spec, received
 from anydiff_casadi import _limits
-from anydiff_casadi._array import Source, SXArray, constant, operand, symbol, traced
+from anydiff_casadi._array import Deferred, Source, SXArray, constant, operand, symbol, traced
 from anydiff_casadi._trace import Trace, join
 
 
@@ -62,7 +62,13 @@ def bind(host: Framework, rule: Rule, given: Arrays) -> Arrays:
     trace.spend(sum(spec.size for spec in specs))
     columns = call.call([x.sx for x in xs if x.trace])
     return [
-        traced(spec.shape, np.dtype(spec.dtype), value, functools.partial(call.use, i, columns[i]), *xs)
+        traced(
+            spec.shape,
+            np.dtype(spec.dtype),
+            value,
+            Deferred(functools.partial(call.use, i, columns[i]), ()),
+            *xs,
+        )
         for i, (spec, value) in enumerate(zip(specs, call.values, strict=True))
     ]
 

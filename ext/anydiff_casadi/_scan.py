@@ -10,9 +10,10 @@ import casadi as ca
 import numpy as np
 
 from anydiff.extend import Arrays, Spec, Turn
-from anydiff_casadi._array import Source, SXArray, column_of, operand, symbol, traced
+from anydiff_casadi._array import Source, SXArray, column_of, constant, operand, symbol, traced
 from anydiff_casadi._shapes import concat, gathered, reshape
 from anydiff_casadi._trace import Trace, join
+from anydiff_casadi._transforms import STOP
 
 
 def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int) -> tuple[Arrays, Arrays]:
@@ -22,6 +23,7 @@ def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
     varying = [*{id(a): a for a in fixed if type(a) is SXArray and a.trace}.values()]
     outer = join([a.trace for a in (*carried, *scanned, *varying)])
     assert outer is not None
+    scanned = [_with_opaque_zeros(a, outer) for a in scanned]
     is_differentiated = any(a.is_differentiated for a in (*carried, *scanned, *varying))
     with Trace() as body:
         states = [symbol(Source(body, is_differentiated), a) for a in carried]
@@ -45,6 +47,14 @@ def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
     return _split(ca.vec(histories[:, -1]), carried, (), source), _split(
         ca.vec(stacked), outputs, (turns,), source
     )
+
+
+def _with_opaque_zeros(a: SXArray, trace: Trace) -> SXArray:
+    """CasADi would fold any quotient by a zero among the data to plus infinity."""
+    if a.trace or a.dtype.kind != "f" or a.value.all():
+        return a
+    column = ca.if_else(constant(a.value == 0).sx, STOP(ca.SX(0)), a.sx)
+    return SXArray(a.shape, a.dtype, None, trace, column)
 
 
 def _split(sx: Any, like: Sequence[SXArray], lead: tuple[int, ...], source: Source) -> list[SXArray]:

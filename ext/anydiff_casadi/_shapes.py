@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff_casadi._array import SXArray, column_of, constant, namespace, operand, traced
+from anydiff_casadi._array import SXArray, constant, derived, joined, namespace, operand, unchanged
 from anydiff_casadi._trace import join
 
 _POSITIONS = np.arange(4096)
@@ -42,7 +42,7 @@ def moved(move: Callable[..., Any], *given: Any) -> SXArray:
     positions = move(*[_positions(a.shape, start) for a, start in zip(arrays, starts, strict=False)])
     trace.spend(positions.size // _MOVES_PER_SCALAR)
     dtype = np.result_type(*{a.dtype for a in arrays})
-    return traced(positions.shape, dtype, value, gathered(column_of(arrays), positions), *arrays)
+    return derived(positions.shape, dtype, value, lambda *sx: gathered(joined(*sx), positions), *arrays)
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> SXArray:
@@ -51,7 +51,7 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> SXArray:
     if x.trace is None:
         return constant(value)
     shape = (_positions(x.shape).reshape(shape) if value is None else value).shape
-    return x if shape == x.shape else traced(shape, x.dtype, value, x.sx, x)
+    return x if shape == x.shape else derived(shape, x.dtype, value, unchanged, x)
 
 
 def broadcast_to(x: Any, /, shape: Any) -> SXArray:

@@ -11,7 +11,17 @@ import numpy as np
 
 from anydiff.extend import Array, Arrays, Flat, Mode, errors
 from anydiff_casadi import _limits, _primitive
-from anydiff_casadi._array import Source, SXArray, column_of, constant, inputs, operand, symbol, traced
+from anydiff_casadi._array import (
+    Source,
+    SXArray,
+    column_of,
+    constant,
+    derived,
+    inputs,
+    operand,
+    symbol,
+    traced,
+)
 from anydiff_casadi._executable import Executable
 from anydiff_casadi._trace import HASTE, Trace, join
 
@@ -25,6 +35,8 @@ class Run:
             self._inputs = inputs(Source(self.trace, True), xs, has_values=True)
             self._outputs = [operand(y) for y in f(self._inputs)]
         self._own = [i for i, y in enumerate(self._outputs) if y.trace is self.trace]
+        # Building them all now tells each wrapped function which of its outputs are used.
+        self._columns = {i: self._outputs[i].sx for i in self._own}
         self._passes: dict[tuple[Mode, tuple[int, ...]], tuple[Executable, list[SXArray]]] = {}
         self._scalars = 0
         self.ys = self._scattered(self._values(), self._own, self._outputs)
@@ -78,11 +90,11 @@ class Run:
         owners = [i for i, variable in enumerate(self.trace.variables) for _ in variable.symbols]
         if mode == "forward":
             targets = [self._outputs[i] for i in self._own]
-            arguments = [y.sx for y in targets], symbols, [[columns[i] for i in owners]]
+            arguments = [*self._columns.values()], symbols, [[columns[i] for i in owners]]
             (results,) = _primitive.reraising(ca.forward, *arguments)
         else:
             targets, results = self._inputs, [ca.SX.zeros(x.size, 1) for x in self._inputs]
-            (parts,) = _primitive.reraising(ca.reverse, [sources[i].sx for i in given], symbols, [columns])
+            (parts,) = _primitive.reraising(ca.reverse, [self._columns[i] for i in given], symbols, [columns])
             for i, part in zip(owners, parts, strict=True):
                 results[i] = ca.SX.binary(ca.OP_ADD, results[i], part)
         pairs = zip(targets, results, strict=True)
@@ -139,7 +151,7 @@ def sparsity(f: Flat, xs: Arrays) -> tuple[Array, Array] | None:
 
 _SCALARS = [ca.SX.sym(name) for name in ("x", "y", "seed")]
 _NO_SLOPES = {name: ca.Function(name, _SCALARS, [ca.SX(0)]) for name in ("fwd1_stop", "adj1_stop")}
-_STOP = ca.Function("stop", _SCALARS[:1], _SCALARS[:1], {"never_inline": True, "cache": _NO_SLOPES})
+STOP = ca.Function("stop", _SCALARS[:1], _SCALARS[:1], {"never_inline": True, "cache": _NO_SLOPES})
 """The identity, with its derivatives given in advance. The option `is_diff_in` is ignored in forward mode."""
 
 
@@ -147,6 +159,7 @@ def stop_gradient(a: SXArray) -> SXArray:
     a = operand(a)
     if a.value is not None:
         return constant(a.value)
-    if not a.is_differentiated:
-        return a
-    return traced(a.shape, a.dtype, None, _STOP.map(a.size)(a.sx.T).T, Source(a.trace, False))
+    if a.is_differentiated:
+        a = derived(a.shape, a.dtype, None, lambda sx: STOP.map(sx.nnz())(sx.T).T, a)
+        a.is_differentiated = False
+    return a

@@ -143,6 +143,26 @@ def test_a_loop_is_traced_once_however_it_nests():
     assert bodies == ["outer", "inner"]
 
 
+def test_a_quotient_by_a_zero_in_a_loops_data_keeps_its_sign():
+    times = np.array([1.0, 0, 2, 4] * 5)
+
+    def f(p):
+        total = 0.0
+        for time in times:
+            total += p * np.exp(-ad.stop_gradient(p) / time)
+        return total
+
+    with np.errstate(divide="ignore"):
+        assert_allclose(ad.prepare(ad.gradient, f, ad.CasADi())(1.0), np.sum(np.exp(-1 / times)))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_each_output_of_a_wrapped_function_gets_its_own_pass(mode, prepared):
+    g = ad.DifferentiateWith(lambda x: (x**2, x**3), ad.CasADi())
+    found = call(prepared, ad.jacobian, lambda x: [2 * y for y in g(x)], ad.CasADi(mode), X)
+    assert_allclose(found, [np.diag(4 * X), np.diag(6 * X**2)])
+
+
 def test_a_wrapped_function_runs_once_and_its_unused_output_gets_no_cotangent():
     runs = []
 
