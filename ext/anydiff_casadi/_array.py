@@ -256,7 +256,7 @@ def inputs(source: Source, likes: Sequence[SXArray], *, has_values: bool) -> lis
     results = []
     for a in likes:
         results.append(x := symbol(source, a, a.value if has_values else None, a.variable))
-        x.variable = x.trace and x.trace.variables[-1]
+        x.variable = x.trace.variables[-1] if x.trace else None
     return results
 
 

@@ -58,8 +58,8 @@ class Executable:
         buffer, run = self.function.buffer()
         inputs, output = [np.zeros(shape) for shape in self._shapes], np.zeros(self.function.nnz_out(0))
         for i, source in enumerate(self.sources):
-            buffer.set_arg(i, memoryview(inputs[source].reshape(-1)))
-        buffer.set_res(0, memoryview(output))
+            buffer.set_arg(i, inputs[source].reshape(-1).data)
+        buffer.set_res(0, output.data)
         sizes = [int(np.prod(shape)) if value is None else 0 for shape, _, value in self._outputs]
         readers = [
             _reader(output[end - size : end].reshape(shape) if value is None else np.array(value), dtype)
@@ -75,7 +75,7 @@ class Executable:
 def _reader(view: Any, dtype: np.dtype[Any]) -> Callable[[], Any]:
     """What copies `view` out, as a NumPy array or scalar."""
     if view.ndim:
-        return view.copy if view.dtype == dtype else functools.partial(view.astype, dtype)  # type: ignore[no-any-return]
+        return view.copy if view.dtype == dtype else functools.partial(view.astype, dtype)
     if view.dtype == dtype:
         return functools.partial(view.__getitem__, ())
     if dtype.kind == "b":
