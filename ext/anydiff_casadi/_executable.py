@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -47,10 +48,13 @@ class Executable:
         except IndexError:
             workspace = self._workspace()
         inputs, run, readers, _ = workspace
-        for slot, a in zip(inputs, arrays):  # noqa: B905  (A keyword would add a tenth to a small call.)
-            slot[...] = a
+        if len(inputs) == 1:  # The loop would add a tenth to a small call.
+            inputs[0][...] = arrays[0]
+        else:
+            for slot, a in zip(inputs, arrays, strict=True):
+                slot[...] = a
         run()
-        results = [read() for read in readers]
+        results = [*map(operator.call, readers)]
         self._idle.append(workspace)
         return results
 

@@ -77,10 +77,8 @@ class Run:
         outer = join([*around, *[a.trace for a in given]])
         if outer and self.trace.callbacks:
             outer.callbacks.append(self.trace.callbacks)
-        is_differentiated = any(t.is_differentiated for t in around) or any(
-            a.is_differentiated for a in given
-        )
-        return Source(outer, is_differentiated)
+        flags = [trace.is_differentiated for trace in around] + [a.is_differentiated for a in given]
+        return Source(outer, any(flags))
 
     def _derivative(self, mode: Mode, given: tuple[int, ...]) -> tuple[Trace, list[SXArray]]:
         """Symbols for the `given` seeds, and one pass on them."""
