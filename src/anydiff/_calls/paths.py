@@ -18,7 +18,7 @@ from anydiff._program.workload import workload_of
 from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import NUMPY
-from anydiff._protocol.registry import framework_for
+from anydiff._protocol.registry import framework_for, loaded_frameworks
 from anydiff._protocol.workload import Workload
 from anydiff._running import generators
 from anydiff._values.arguments import Arguments
@@ -68,12 +68,14 @@ def _inputs(arguments: Arguments, arrays: Arrays) -> list[Array]:
 def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons: Lessons) -> Attempt:
     from anydiff._numpy.recording import record
 
-    before = generators.state()
+    before, frameworks = generators.state(), loaded_frameworks()
     with shapes.recording(fresh=True) as found:
         result = record(f, arguments, _inputs(arguments, arrays), lessons, generators.rewinder())
     if result is None or isinstance(result, str):
         return Attempt(arguments, arrays, None, None, result, found)
     if generators.state() != before:
+        if loaded_frameworks() != frameworks:  # Importing one may draw.
+            return attempt(f, arguments, arrays, lessons)
         result = result._replace(unrepeatable="it draws random numbers", may_settle=False)
     return Attempt(arguments, arrays, result, workload_of(result.program), result.unrepeatable, found)
 

@@ -58,7 +58,10 @@ def _namespace_for(a: Any) -> Any:
 
 def root(square: Any) -> Any:
     """The square root of a framework's array, with the slope 0 at 0, as befits a norm."""
-    xp, is_zero = _namespace_for(square), square == 0
+    xp = _namespace_for(square)
+    if running.trace and running.trace.is_hasty:
+        return xp.sqrt(square)
+    is_zero = square == 0
     return xp.where(is_zero, xp.zeros_like(square), xp.sqrt(xp.where(is_zero, xp.ones_like(square), square)))
 
 

@@ -287,11 +287,11 @@ class RecordedRun:
         if is_installed and not self.branches and not reaches_proxy((args, kwargs, function)):
             return resolved(*args, **kwargs)
         reads, name = self.reads, function.__name__
-        if self.rewriter(function.__code__) is not None or reads.is_outside(
-            function
-        ):  # It was not made in this run.
+        is_made_here = self.rewriter(function.__code__) is None and not reads.is_outside(function)
+        if not is_made_here:
             for part in ("__code__", "__defaults__", "__kwdefaults__"):
-                reads.read(function, part, functools.partial(getattr, function, part), name)
+                if getattr(function, part) is not None:
+                    reads.read(function, part, functools.partial(getattr, function, part), name)
             for cell in function.__closure__ or ():
                 reads.meet_cell(cell)
             reads.use(function.__kwdefaults__)
