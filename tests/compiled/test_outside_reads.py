@@ -220,6 +220,8 @@ def test_compile_true_freezes():
     gradient = ad.prepare(ad.gradient, f, ad.CasADi(compile=True), np.ones(2))
     change()
     np.testing.assert_array_equal(gradient(np.ones(2)), [4, 4])
+    slope = ad.prepare(ad.derivative, lambda t: t**2 if t > 0 else t ** int(-t), ad.CasADi(compile=True), 1.0)
+    assert [slope(t) for t in (3.0, -1.5, -3.0)] == [6, 1, 27]
 
 
 class Filter:
@@ -315,7 +317,7 @@ def batches():
 def test_state_and_randomness_are_neither_frozen_nor_refused(case, backend):
     points = np.array([X, X, [0.1, 0.2], [2.0, 1.0]])
     expected = [*map(case(), points)]
-    with pytest.warns(ad.PerformanceWarning, match="uncompiled") as caught:
+    with pytest.warns(ad.PerformanceWarning, match=r"uncompiled.* at test_outside_reads.py") as caught:
         prepared = ad.prepare(ad.value_and_gradient, case(), backend)
         values = [prepared(x)[0] for x in points]
     np.testing.assert_allclose(values, expected, rtol=1e-14)
@@ -338,7 +340,7 @@ def test_a_generator_that_it_seeds_itself_is_compiled():
 def test_a_value_that_keeps_changing_is_named():
     options = {"rate": 0.0}
     derivative = ad.prepare(ad.derivative, lambda t: options["rate"] * t, QUICK, 1.0)
-    with pytest.warns(ad.PerformanceWarning, match="`rate`, which it reads from outside"):
+    with pytest.warns(ad.PerformanceWarning, match=r"`rate` \(read at test_outside_reads.py:\d+\) keeps"):
         for options["rate"] in range(1, 12):
             assert derivative(1.0) == options["rate"]
 

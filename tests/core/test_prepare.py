@@ -72,7 +72,7 @@ def test_a_branch_on_a_value_is_never_frozen():
         slope = ad.prepare(ad.derivative, lambda x: f(jnp.positive(x)), ad.Jax(), 1.0)
     assert (slope(3.0), slope(-3.0)) == (6, -1)
     with pytest.raises(ad.UntraceableError):
-        ad.prepare(ad.derivative, f, ad.Jax(compile=True), 1.0)
+        ad.prepare(ad.derivative, lambda x: f(jnp.positive(x)), ad.Jax(compile=True), 1.0)
     with warnings.catch_warnings(action="error"):
         assert ad.prepare(ad.derivative, f, ad.Jax(compile=False), 1.0)(-1.0) == -1
 

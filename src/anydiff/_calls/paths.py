@@ -51,7 +51,7 @@ class Attempt(NamedTuple):
 
 
 def takes_programs(backend: Backend) -> bool:
-    return backend.compiles() == "try" and type(backend.first_order()).cost is not Backend.cost
+    return backend.compiles() != "never" and type(backend.first_order()).cost is not Backend.cost
 
 
 def is_recordable(arguments: Arguments, arrays: Arrays) -> bool:
@@ -76,7 +76,8 @@ def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons
     if generators.state() != before:
         if loaded_frameworks() != frameworks:  # Importing one may draw.
             return attempt(f, arguments, arrays, lessons)
-        result = result._replace(unrepeatable="it draws random numbers", may_settle=False)
+        where = f" at {result.first_draw.place}" if result.first_draw else ""
+        result = result._replace(unrepeatable=f"it draws random numbers{where}", may_settle=False)
     return Attempt(arguments, arrays, result, workload_of(result.program), result.unrepeatable, found)
 
 
@@ -193,7 +194,7 @@ class Paths:
         paths = self._paths
         for read in paths[0].reads if paths else ():
             if not read.check(False):
-                return f"`{read.name}`, which it reads from outside, keeps changing. Pass that as an argument"
+                return f"{read.name} keeps changing. Pass that as an argument"
         if len(paths) < 2:
             return "it is given a new object on each call. Pass the arrays that this holds"
         pairs = zip(paths[0].assumed, paths[1].assumed, strict=False)

@@ -63,8 +63,10 @@ class RecordedOperation(Operation):
         self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
     ) -> Any:
         records = (
-            self._compiles == "try" and takes_programs(self.backend) and is_recordable(arguments, arrays)
+            self._compiles != "never" and takes_programs(self.backend) and is_recordable(arguments, arrays)
         )
+        if records and self._compiles == "always":
+            return self._frozen(key, arguments, arrays, inputs)
         if not (records or self.attempt):
             return super()._first(key, arguments, arrays, is_numpy, inputs)
         with progress.preparing(name_of(self.f), "recording a run"):
@@ -85,6 +87,15 @@ class RecordedOperation(Operation):
         self.budget.refund()
         read = self._read(inputs)
         return self._plan(Plan, *read, is_numpy, self.backend).first_call(*read)
+
+    def _frozen(self, key: Hashable, arguments: Arguments, arrays: Arrays, inputs: Inputs) -> Any:
+        """With `compile=True`, only the guards are checked, and each new path is compiled."""
+        with progress.preparing(name_of(self.f), "recording a run"):
+            found = attempt(self.f, arguments, arrays, self.budget.lessons)
+            if found.recording:
+                found = found._replace(recording=found.recording._replace(reads=[], late=[]), obstacle=None)
+                return self._compile(key, found, inputs)
+        return super()._first(key, arguments, arrays, True, inputs)
 
     def _traced(self, key: Hashable, arguments: Arguments, arrays: Arrays, inputs: Inputs) -> Any:
         """The backend traces `f` itself. If that is NumPy code too, as with calls of `jax.numpy`, it is watched."""
@@ -138,7 +149,8 @@ class RecordedOperation(Operation):
         """The result, or `MISS` if there is an obstacle."""
         assert found.workload
         arguments, arrays, backend = found.arguments, found.arrays, self.backend.first_order()
-        if isinstance(refusal := backend.cost(found.workload), str):
+        insists = self._compiles == "always"
+        if isinstance(refusal := backend.cost(found.workload), str) and not insists:
             self.obstacle = refusal.rstrip(".")
             return MISS
 
@@ -153,7 +165,7 @@ class RecordedOperation(Operation):
         ):
             built = outcome(build)
         if isinstance(built, Exception):
-            if framework_for(backend).recover(built) is not built:
+            if insists or framework_for(backend).recover(built) is not built:
                 raise built
             self.obstacle = blame.obstacle(built, framework_for(backend))
             return MISS

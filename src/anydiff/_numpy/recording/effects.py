@@ -102,6 +102,11 @@ def is_unrepeatable(function: Any, args: Any, kwargs: Any) -> bool:
     return name in _UNREPEATABLE or (module.partition(".")[0] in _UNREPEATABLE_MODULES and name != "sleep")
 
 
+def may_draw(function: Any) -> bool:
+    module, name, _ = _identify(function)
+    return "random" in module or name == "rvs"
+
+
 def only_computes(function: Any, args: Any, kwargs: Any) -> bool:
     module, name, this = _identify(function)
     if isinstance(this, JOURNALLED):

@@ -23,7 +23,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.recording import snapshots
 from anydiff._numpy.recording.snapshots import Check
 from anydiff._numpy.values import INERT
-from anydiff._values.frames import origin
+from anydiff._values.frames import origin, running_line
 
 _FIXED = (enum.Enum, np.dtype, np.ufunc, np.generic, slice, types.CodeType, logging.Logger, type(np.sum))
 _CONTAINERS = (list, tuple, dict, functools.partial, types.MethodType)
@@ -124,7 +124,7 @@ class Reads:
             if not is_update:
                 self._reads[place] = self._deferred.pop(place)
         elif place not in self._written:
-            value = get()
+            value, name = get(), f"`{name}` (read at {running_line().place})"
             is_deferred = is_update and (type(value) in INERT or type(value) is list or value is ABSENT)
             (self._deferred if is_deferred else self._reads)[place] = Read(
                 name, snapshots.entry(get), _is_unset(value)

@@ -42,6 +42,7 @@ class Recording(NamedTuple):
     """Whether that may be true of the first call only."""
     is_hasty: bool
     """Whether a derivative that is not finite may be so only because of an entry that the function throws away."""
+    first_draw: Line | None
 
 
 def record(
@@ -116,12 +117,13 @@ def _attempt(run: RecordedRun, f: Any, arguments: Arguments, arrays: Arrays, lif
         return tree.unflatten(structure, [filled.get(i, leaf) for i, leaf in enumerate(others)])
 
     changed = [read for read in reads if not read.check(True)]
-    why = run.unrepeatable or next(
-        (f"its result depends on `{read.name}`, which it changes" for read in changed), None
-    )
+    causes = [f"its result depends on {read.name}, which it changes" for read in changed]
+    why = run.unrepeatable or next(iter(causes), None)
     may_settle = not run.unrepeatable and any(read.was_unset for read in changed)
     late = [read for _, reads in run.late.values() for read in reads]
-    return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle, run.is_hasty)
+    return Recording(
+        program, build, guards, recorder.assumed, reads, late, why, may_settle, run.is_hasty, run.first_draw
+    )
 
 
 def _check_end(run: RecordedRun) -> None:

@@ -32,7 +32,7 @@ from anydiff._program.recorder import NotRecordable, Recorder
 from anydiff._program.rolling import FEWEST_TURNS, Marks
 from anydiff._values import tree
 from anydiff._values.describe import name_of
-from anydiff._values.frames import origin, running_line
+from anydiff._values.frames import Line, origin, running_line
 
 _VARIADIC = 0x4 | 0x8
 """The flags of code that takes `*args` or `**kwargs`."""
@@ -60,6 +60,7 @@ class RecordedRun:
         self.late: dict[int, tuple[Any, list[Read]]] = {}
         """What the calls that are made again later can reach."""
         self.unrepeatable: str | None = None
+        self.first_draw: Line | None = None
         self._turns: dict[Marks, Turn] = {}
         self._lengths: dict[Hashable, int] = {}
         self._short: set[Hashable] = set()
@@ -245,6 +246,8 @@ class RecordedRun:
                 return calls.callee(own)(*args)
             if effects.is_unrepeatable(function, args, kwargs):
                 self.unrepeatable = f"it calls `{name_of(function)}` at {running_line().place}"
+            if self.first_draw is None and effects.may_draw(function):
+                self.first_draw = running_line()
             if self.branches:
                 self._check_pure(function, args, kwargs)
             if function is sum and args and type(args[0]) in (list, tuple):
