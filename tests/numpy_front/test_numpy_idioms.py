@@ -340,8 +340,7 @@ def test_idiom_compiles(name):
 @pytest.mark.parametrize("name", BRANCHING)
 def test_a_branch_on_a_value_is_not_frozen(name):
     f = ad.from_numpy(BRANCHING[name])
-    with pytest.warns(Warning, match="compil"):
-        check(ad.prepare(ad.value_and_jacobian, f, ad.Jax(), np.array([-0.5, 0.4, 3.0])), f)
+    check(ad.prepare(ad.value_and_jacobian, f, ad.Jax(), np.array([-0.5, 0.4, 3.0])), f)
 
 
 @pytest.mark.parametrize(

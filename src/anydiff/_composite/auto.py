@@ -158,6 +158,7 @@ class _Choice(Operation):
             frames.warn(uncompiled(self.f, obstacle, "Name Autograd() or Torch() to accept that."))
 
     def _choose(self, inputs: Inputs) -> Any:
+        self.quiet |= self.patient  # A solver's user has not asked for compilation.
         candidates = ranking.candidates(inputs, self.backend.among)
         attempt, notes, budget = None, dict[Backend, str](), paths.Budget()
         if self.prepared and not self._obstacle and any(map(takes_programs, candidates)):
@@ -185,10 +186,8 @@ class _Choice(Operation):
 
         failures: dict[Backend, BaseException] = {}
         for candidate in candidates:
-            if any(map(blame.holds_for_all_backends, failures.values())) and not ranking.is_started(
-                candidate
-            ):
-                continue
+            if any(map(blame.holds_for_all_backends, failures.values())):
+                break
             operation = self.like(backend=candidate, quiet=True)
             if isinstance(operation, RecordedOperation):
                 operation.attempt, operation.obstacle, operation.budget = attempt, self._obstacle, budget

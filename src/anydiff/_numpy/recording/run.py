@@ -14,6 +14,7 @@ import numpy as np
 
 from anydiff._numpy import calls, escapes
 from anydiff._numpy.escapes import ABSENT
+from anydiff._numpy.front import FromNumPy
 from anydiff._numpy.functions.indexing import setitem
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import reaches_proxy
@@ -34,8 +35,6 @@ from anydiff._values import tree
 from anydiff._values.describe import name_of
 from anydiff._values.frames import Line, origin, running_line
 
-_VARIADIC = 0x4 | 0x8
-"""The flags of code that takes `*args` or `**kwargs`."""
 _ONLY_ADD = ("append", "appendleft", "extend")
 
 
@@ -236,6 +235,9 @@ class RecordedRun:
             if is_method:
                 self.reads.take_back(function)
             return resolved
+        if isinstance(function, FromNumPy):
+            self.reads.take_back(function)
+            return calls.callee(function.__wrapped__)
         if getattr(function, "__name__", "") in _ONLY_ADD:
             self.reads.take_back(getattr(function, "__self__", None))
 
@@ -299,11 +301,12 @@ class RecordedRun:
                 reads.meet_cell(cell)
             reads.use(function.__kwdefaults__)
         reads.take_back(function)
-        if not function.__code__.co_flags & _VARIADIC:
-            # Its own loads of them are counted.
-            for value in (*args, *kwargs.values()):
-                if type(value) is not np.ndarray:
-                    reads.take_back(value)
+        # Its own loads of those that it names are counted.
+        code = function.__code__
+        named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        for value in (*args[: code.co_argcount], *(kwargs[key] for key in kwargs if key in named)):
+            if type(value) is not np.ndarray:
+                reads.take_back(value)
         return calls.rewritten(function)(*args, **kwargs)
 
     def call_framework(self) -> NoReturn:
