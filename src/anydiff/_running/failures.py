@@ -15,6 +15,7 @@ from anydiff._protocol.registry import loaded_frameworks
 from anydiff._protocol.retries import outcome
 from anydiff._running import blame
 from anydiff._running.evaluated import Caller
+from anydiff._values import frames
 from anydiff._values.arrays import convert, eps_of, owner, real_vector, spec_of, value_of
 from anydiff._values.observations import observing
 from anydiff.errors import UntraceableError
@@ -103,7 +104,10 @@ class Failure:
         if isinstance(last, UntraceableError) or blame.is_final(last):
             return last
         if self._framework.blames_trace(last) or self.on_numpy is None:
-            return blame.untraceable(last, self._framework, NUMPY)
+            error = blame.untraceable(last, self._framework, NUMPY)
+            if frames.origin_of(frames.traceback_of(last)[-1].tb_frame) not in ("framework", "anydiff"):
+                vars(error)["_is_opaque"] = True  # It is a proxy that the code could not take.
+            return error
         return blame.closure(self.on_numpy) if blame.met_a_tracer(self.on_numpy) else self.on_numpy
 
     def _verdict_on_native(self, native: Exception, last: Exception) -> Exception:
