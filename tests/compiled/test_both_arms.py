@@ -94,6 +94,14 @@ def comprehends(x):
     return parts[0] * parts[1]
 
 
+def closes_over_its_argument(x):
+    if x[0] > 0:
+        if x[1] > 0:
+            return sum(k * x[0] for k in range(3))
+        return x[1]
+    return x[0] ** 2
+
+
 def skips_turns(x):
     total, count = 0.0, 0
     for t in range(12):
@@ -127,7 +135,14 @@ def is_singular_where_discarded(x):
 
 BOTH = [
     *(assigns, returns_early, expressions, in_a_call, writes_entries, stores_in_objects, comprehends),
-    *(masks_in_an_arm, skips_turns, assigns_in_one_arm, counts_truths, has_special_functions),
+    *(
+        closes_over_its_argument,
+        masks_in_an_arm,
+        skips_turns,
+        assigns_in_one_arm,
+        counts_truths,
+        has_special_functions,
+    ),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -103,6 +104,11 @@ class NeedsDifferences(Exception):
     """Tells a caller that takes its own differences to do so. Its argument is the warning for the user."""
 
 
+def _place(summary: str) -> str:
+    found = re.search(r"\S+:\d+", summary)
+    return found[0] if found else "the same line"
+
+
 def _note(line: str) -> None:
     if usage := USAGE.get():
         usage.notes.append(f"  tried:    {line}")
@@ -186,8 +192,9 @@ class _Choice(Operation):
 
         failures: dict[Backend, BaseException] = {}
         for candidate in candidates:
-            if any(map(blame.holds_for_all_backends, failures.values())):
-                break
+            if shared := next(filter(blame.holds_for_all_backends, failures.values()), None):
+                failures[candidate] = shared
+                continue
             operation = self.like(backend=candidate, quiet=True)
             if isinstance(operation, RecordedOperation):
                 operation.attempt, operation.obstacle, operation.budget = attempt, self._obstacle, budget
@@ -210,7 +217,10 @@ class _Choice(Operation):
         return failure
 
     def _last_resort(self, inputs: Inputs, failures: dict[Backend, BaseException]) -> Any:
-        reasons = "".join(f"\n  {b}: {blame.summary(error)}" for b, error in failures.items())
+        reasons = ""
+        for each, error in failures.items():
+            summary = blame.summary(error)
+            reasons += f"\n  {each}: {f'likewise, at {_place(summary)}' if summary in reasons else summary}"
         if (inexact := self.backend.inexact()) is None:
             raise UntraceableError(
                 f"No backend of {self.backend} can run `<f>`:{reasons}", "Add FiniteDiff() to `among`."

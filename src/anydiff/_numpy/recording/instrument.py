@@ -65,7 +65,7 @@ def _identical(operands: tuple[Any, Any]) -> tuple[Any, ...]:
 
 class Instrumenter(Rewriter):
     def _items(self, program: Bytecode) -> Iterator[Any]:
-        flow = Flow(program, items := normalized(list(program)))
+        flow = Flow(program, items := normalized(program))
         regions = {
             i: region for i, item in enumerate(items) if is_branch(item) and (region := flow.region(i))
         }

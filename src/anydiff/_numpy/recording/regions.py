@@ -33,10 +33,10 @@ def is_branch(item: Any) -> bool:
     )
 
 
-def normalized(items: Sequence[Any]) -> list[Any]:
+def normalized(program: Bytecode) -> list[Any]:
     """The same code without the shortcuts of each version. A test no longer makes its value a `bool` first."""
     result: list[Any] = []
-    for item in items:
+    for item in program:
         name, arg = getattr(item, "name", ""), getattr(item, "arg", ())
         if is_branch(item) or name == "UNARY_NOT":
             last = result[-1]
@@ -54,6 +54,10 @@ def normalized(items: Sequence[Any]) -> list[Any]:
             result.append(item)
             continue
         result += [Instr(*step, location=item.location) for step in steps]
+    for item in result:
+        # From 3.13 on, that loads the cell itself.
+        if getattr(item, "name", "") == "LOAD_FAST" and VERSION >= (3, 13) and item.arg in program.cellvars:
+            item.arg = CellVar(item.arg)
     return _with_shared_ends(result)
 
 
