@@ -39,6 +39,7 @@ _SOLVERS = (
 )
 _LIKE_USERS = ("anydiff.scipy._forms", "anydiff.testing._scenarios")
 """Our own modules whose functions are differentiated, or only hand their arguments on to the user's."""
+_ON_PROXIES = ("anydiff._numpy.", "anydiff._solvers.")
 _NATIVE = ("anydiff", "framework")
 _PRINTERS = ("logging", "warnings", "_warnings", "pprint")
 _TAKE_FUNCTIONS = {
@@ -136,6 +137,11 @@ def rewritten(function: types.FunctionType) -> Function:
     return result
 
 
+def original_code(code: types.CodeType) -> types.CodeType:
+    """The code as it was written, of a function that rewritten code has defined."""
+    return _rewriter.original(code)
+
+
 def _evaluate(run: Any, source: Any, globals: Any = None, locals: Any = None) -> Any:
     """`eval` or `exec`, of the rewritten code."""
     if globals is None:
@@ -171,8 +177,10 @@ def _python(function: types.FunctionType) -> Function:
     whose = _origin(module, function.__code__.co_filename)
     if whose == "user":
         return rewritten(function)
+    if (solver := table.solver(function)) is not None:
+        return solver
     if whose in _NATIVE:
-        return function if module.startswith("anydiff._numpy.") else _native(function, module)
+        return function if module.startswith(_ON_PROXIES) else _native(function, module)
     if text.reads_text(module, function.__name__):
         return text.guard_text(function, public_name(module, function.__name__))
     if whose == "printer":

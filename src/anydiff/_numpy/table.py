@@ -18,6 +18,7 @@ from anydiff._numpy import refusals
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.signatures import NO_VALUE, Binder
 from anydiff._numpy.values import find, known, substitute
+from anydiff._values.frames import public_name
 from anydiff.errors import DifferentiationError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,6 +40,10 @@ ENTRIES: dict[str, Entry] = {}
 _waiting: dict[str, list[Entry]] = {}
 _bound: dict[int, tuple[Any, Entry, Callable[..., Any] | None]] = {}
 _lock = threading.RLock()
+
+SOLVERS: dict[str, Callable[..., Any]] = {}
+"""By public name, what runs `(solver, *args, **kwargs)`. A traced value may reach these through a callback alone."""
+_SOLVER_MODULES = ("scipy.integrate.", "scipy.optimize.", "anydiff.scipy.")
 
 
 def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bool = True) -> None:
@@ -69,6 +74,15 @@ def entry_of(function: Any) -> Entry | None:
     lookup(function)
     found = _bound.get(id(function))
     return found[1] if found else None
+
+
+def solver(function: Any) -> Callable[..., Any] | None:
+    """What stands in for `function` if it is a solver with a rule."""
+    if not (module := function.__module__ or "").startswith(_SOLVER_MODULES):
+        return None
+    importlib.import_module("anydiff._solvers")  # It fills `SOLVERS`, as a plugin would.
+    run = SOLVERS.get(public_name(module, function.__qualname__))
+    return run and functools.partial(run, function)
 
 
 def _bind_imported() -> None:

@@ -49,6 +49,8 @@ _TIES: dict[str, Callable[..., Array]] = {
     "argsort": lambda a, axis=-1, **_: np.diff(np.sort(a, axis), axis=axis) == 0,
     "searchsorted": lambda a, v, **_: np.isin(v, a),
 }
+_STEPS = {"less", "less_equal", "greater", "greater_equal", "sign", "signbit", "searchsorted"}
+_STEPS |= {"floor", "ceil", "trunc", "round", "floor_divide", "remainder"}
 _SPECTRA: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("linalg.eigh", "linalg.eigvalsh"), np.linalg.eigvalsh),
     **dict.fromkeys(("linalg.svd", "linalg.svdvals"), np.linalg.svdvals),
@@ -75,6 +77,8 @@ def watch(trace: Trace, name: str, operands: Sequence[Any], **options: Any) -> N
     if trace.observed is None or not (name in _TIES or name in _SPECTRA) or not _is_moving(operands):
         return
     values = _values(trace, operands)
+    if name in _STEPS:
+        trace.observed.steps.add(running_line())
     with np.errstate(all="ignore"):
         if name in _TIES:
             if values is None or np.any(_TIES[name](*values, **options)):

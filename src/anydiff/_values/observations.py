@@ -21,6 +21,8 @@ class Observations:
     doubts: collections.Counter[tuple[Doubt, Line]] = dataclasses.field(default_factory=collections.Counter)
     compared: set[Line] = dataclasses.field(default_factory=set)
     """The lines that have compared arrays."""
+    steps: set[Line] = dataclasses.field(default_factory=set)
+    """The lines that have applied a function that jumps, such as `sign`."""
     singular: dict[Line, bool] = dataclasses.field(default_factory=dict)
     """The lines whose slope can be infinite or undefined, each with whether it was."""
     on_purpose: bool = False
