@@ -137,11 +137,6 @@ def rewritten(function: types.FunctionType) -> Function:
     return result
 
 
-def original_code(code: types.CodeType) -> types.CodeType:
-    """The code as it was written, of a function that rewritten code has defined."""
-    return _rewriter.original(code)
-
-
 def _evaluate(run: Any, source: Any, globals: Any = None, locals: Any = None) -> Any:
     """`eval` or `exec`, of the rewritten code."""
     if globals is None:

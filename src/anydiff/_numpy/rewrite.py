@@ -50,6 +50,14 @@ class Rewritten(NamedTuple):
     """Whether it assigns to a global or nonlocal name."""
 
 
+_originals: weakref.WeakValueDictionary[int, types.CodeType] = weakref.WeakValueDictionary()
+
+
+def original_code(code: types.CodeType) -> types.CodeType:
+    """The code as it was written, of a function that rewritten code has defined."""
+    return _originals.get(id(code), code)
+
+
 class Rewriter:
     def __init__(self, hooks: Hooks) -> None:
         self._load = applying(hooks.load)
@@ -61,7 +69,6 @@ class Rewriter:
         self._operators = {symbol: applying(hook) for symbol, hook in hooks.operators.items()}
         # By identity, because code objects from different files can compare equal. `None` marks a copy.
         self._known: dict[int, tuple[weakref.ref[types.CodeType], Rewritten | None]] = {}
-        self._originals: weakref.WeakValueDictionary[int, types.CodeType] = weakref.WeakValueDictionary()
 
     def __call__(self, code: types.CodeType) -> Rewritten | None:
         """The copy of `code`, or `None` if it is one already."""
@@ -71,11 +78,8 @@ class Rewriter:
         result = self.finished(Bytecode.from_code(code))
         self._remember(result.code, None)
         self._remember(code, result)
-        self._originals[id(result.code)] = code
+        _originals[id(result.code)] = code
         return result
-
-    def original(self, code: types.CodeType) -> types.CodeType:
-        return self._originals.get(id(code), code)
 
     def _remember(self, code: types.CodeType, result: Rewritten | None) -> None:
         key, known = id(code), self._known

@@ -45,7 +45,8 @@ class Call:
         """Whether some values are not known, as while compiling. Then there is no `result`."""
         self.name = name or public_name(solver.__module__, solver.__name__)
         self.where = f"{self.name}, called at {running_line().place},"
-        self.stored = False
+        if self.is_traced and self.trace.recording:
+            self.trace.recording.before_external(is_pure=False)
         self._result: list[Any] = []
 
     @property
@@ -75,8 +76,8 @@ class Call:
         self.trace.fail(refusals.unsupported(self.name, f"{why}, and so cannot be compiled"))
 
     def sample(self, *args: Any) -> Any:
-        """What the callback returns or raises, with ones for the values that are not known."""
-        values = [np.array(dummy(a)) if type(a) is Proxy else a for a in self._callback.values]
+        """What the callback returns or raises, with stand-ins for the values that are not known."""
+        values = [np.array(getattr(a.native, "sample", dummy(a))) if type(a) is Proxy else a for a in self._callback.values]
         copy = Copy(self._callback.template, values)
         with plainly(), np.errstate(all="ignore"):
             result = outcome(copy.root, *args)

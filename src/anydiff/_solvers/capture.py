@@ -18,9 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.calls import original_code
 from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import ARRAY, PYTHON, SCALAR, Proxy
+from anydiff._numpy.rewrite import original_code
+from anydiff._numpy.trace import running
 from anydiff._numpy.values import INERT, array, find
 from anydiff._solvers import template as make
 from anydiff._solvers.template import Captured, Same, Static, Step, interned
@@ -41,6 +42,8 @@ class Capture:
     def __init__(self) -> None:
         self.originals: list[Any] = []
         """What each step makes a copy of."""
+        self._run = running.trace.recording if running.trace else None
+        """A recording has to be told what the callback reads, so that it notices changes."""
         self._steps: list[Step] = []
         self._values: list[Any] = []
         self._seen: dict[int, int] = {}
@@ -55,10 +58,23 @@ class Capture:
         while self._unfilled or self._take_named():
             while self._unfilled:
                 container, fill, key, item = self._unfilled.popleft()
+                if self._run:
+                    self._note_read(self._steps[container].make, self.originals[container], key)
                 self._step(None, fill, key, container, self._node(item))
         return Captured(interned(tuple(self._steps), root), list(self._values))
 
+    def _note_read(self, maker: Any, container: Any, key: Any) -> None:
+        assert self._run is not None
+        if maker is make.scope:
+            self._run.read_entry(container, key, False)
+        elif maker is make.cell:
+            self._run.read_cell(container, "a closure", False)
+        elif maker in (make.instance, make.module):
+            self._run.read_attribute(container, key)
+
     def _step(self, original: Any, maker: Callable[..., Any] | None, static: Any, *parts: int) -> int:
+        if self._run and maker not in (make.scope, make.cell, make.instance, make.module, make.function, make.method):
+            self._run.reads.use(original)
         self._seen[id(original)] = len(self._steps)
         self._steps.append(Step(maker, static, parts))
         self.originals.append(original)
@@ -138,6 +154,8 @@ class Capture:
             return self._kept(f)
         code, scope = original_code(f.__code__), f.__globals__
         self._names.update(_names_in(code))
+        for cell in (f.__closure__ or ()) if self._run and self._run.reads.is_outside(f) else ():
+            self._run.reads.meet_cell(cell)
         if id(scope) not in self._seen:
             self._step(scope, make.scope if _is_users(f) else make.kept, Same(scope))
         parts = map(self._node, (f.__defaults__, f.__kwdefaults__, *(f.__closure__ or ())))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,8 @@ class Solve(Primal):
     reads_outputs = True
 
     def __post_init__(self) -> None:
-        self._last: tuple[Indices, Problem] | None = None
+        self._problems: dict[Hashable, tuple[Problem, list[int]]] = {}
+        """Those since it was last evaluated. A host may ask for a Jacobian one product at a time."""
         self._is_checked = False
 
     def __eq__(self, other: object) -> bool:
@@ -93,7 +94,7 @@ class Solve(Primal):
         return pairs is not None and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
     def evaluate(self, xs: Arrays, active: Indices = ()) -> Arrays:
-        numbers = self._numbers(_on_numpy(xs))
+        numbers, self._problems = self._numbers(_on_numpy(xs)), {}
         if self.known and self._is_known(numbers):
             outputs = self.known[1]
         else:
@@ -130,13 +131,10 @@ class Solve(Primal):
 
     def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
         point, active = _on_numpy(point), derivative.active
-        is_known = self._is_known(self._numbers(point)) if self.known else False
+        key, problems = (active, *[a.tobytes() for a in point]), self._problems
         with plainly(), observing(None):
-            # A host may ask for a Jacobian one product at a time.
-            found = self._last[1] if is_known and self._last and self._last[0] == active else None
-            found = found or self._problem(point, active)
-            if is_known:
-                self._last = active, found
+            if (found := problems.get(key)) is None:
+                found = problems[key] = self._problem([a.copy() for a in point], active)
             results = self._products(derivative, found, _on_numpy(seeds), () if count is None else (count,))
             if not self._is_checked:
                 self._is_checked = True
