@@ -77,7 +77,7 @@ class Call:
 
     def sample(self, *args: Any) -> Any:
         """What the callback returns or raises, with stand-ins for the values that are not known."""
-        values = [np.array(getattr(a.native, "sample", dummy(a))) if type(a) is Proxy else a for a in self._callback.values]
+        values = [np.array(_sample_of(a)) if type(a) is Proxy else a for a in self._callback.values]
         copy = Copy(self._callback.template, values)
         with plainly(), np.errstate(all="ignore"):
             result = outcome(copy.root, *args)
@@ -129,6 +129,10 @@ class _Partial(OptimizeResult):  # type: ignore[misc]
     def __missing__(self, name: str) -> NoReturn:
         object.__getattribute__(self, "lacks")(name)
         raise KeyError(name)
+
+
+def _sample_of(a: Proxy) -> Any:
+    return dummy(a) if (sample := a.tracing.sample(a.native)) is None else sample
 
 
 def _inputs(trace: Trace, numbers: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
