@@ -157,7 +157,7 @@ class Capture:
         for cell in (f.__closure__ or ()) if self._run and self._run.reads.is_outside(f) else ():
             self._run.reads.meet_cell(cell)
         if id(scope) not in self._seen:
-            self._step(scope, make.scope if _is_users(f) else make.kept, Same(scope))
+            self._step(scope, make.scope if _is_users(f) else make.kept, Same(scope.get(make.ORIGINAL, scope)))
         parts = map(self._node, (f.__defaults__, f.__kwdefaults__, *(f.__closure__ or ())))
         node = self._step(f, make.function, Same(code), self._seen[id(scope)], *parts)
         if _is_users(f):
@@ -169,7 +169,7 @@ class Capture:
     def _object(self, value: Any) -> int:
         cls = type(value)
         if cls is types.ModuleType and _is_users(value):
-            node = self._step(value, make.module, Same(value))
+            node = self._step(value, make.module, Same(getattr(value, make.ORIGINAL, value)))
             self._unnamed.append((node, dict(vars(value))))
             return node
         if isinstance(value, type):

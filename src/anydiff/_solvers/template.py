@@ -15,6 +15,9 @@ import numpy as np
 from anydiff._numpy.proxy import ARRAY, SCALAR
 from anydiff._protocol.rule import Indices
 
+ORIGINAL = "__anydiff_original__"
+"""A copy of a module or its globals names the original, so that solvers within solvers meet one template again."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Static:
@@ -151,7 +154,7 @@ def kept_method(static: tuple[Same, Same]) -> Any:
 
 
 def scope(same: Same) -> Any:
-    return same.value.copy()
+    return {**same.value, ORIGINAL: same.value}
 
 
 def function(code: Same, names: Any, defaults: Any, keywords: Any, *cells: Any) -> Any:
@@ -162,7 +165,7 @@ def function(code: Same, names: Any, defaults: Any, keywords: Any, *cells: Any) 
 
 def module(same: Same) -> Any:
     copy = types.ModuleType(same.value.__name__)
-    vars(copy).update(vars(same.value))
+    vars(copy).update(vars(same.value), **{ORIGINAL: same.value})
     return copy
 
 
