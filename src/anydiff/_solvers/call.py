@@ -145,7 +145,7 @@ def _inputs(trace: Trace, numbers: Sequence[Any]) -> tuple[list[Any], tuple[Any,
             places.append(len(xs))
             xs.append(lift(trace, a))
         else:
-            places.append((range(start, start + a.size), spec_of(a)))
+            places.append((start, spec_of(a)))
             constants.append(a.ravel())
             start += a.size
     return [*xs, lift(trace, np.concatenate(constants))], tuple(places)

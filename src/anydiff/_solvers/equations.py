@@ -38,7 +38,7 @@ class Root(Problem):
             inverse = self._inverse(concrete(in_y) if self.is_traced else in_y)
             known, step = (concrete(y), concrete(residual)) if self.is_traced else (y, residual)
             step = inverse @ step
-            if (abs(step) <= 1e-10 * abs(known)).all():
+            if not np.count_nonzero(~(abs(step) <= 1e-10 * abs(known))):
                 break
             # Rounding may keep the steps from shrinking. Only at a double root do the slopes go on changing.
             change = 1.0 if before is None else abs(inverse @ before - np.eye(y.size)).max()

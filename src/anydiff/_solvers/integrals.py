@@ -146,7 +146,7 @@ class _Integral(Problem):
         return (2 * i - 1) * flat(self.callback.build()(inside.item()))
 
     def _inside(self) -> Any:
-        options = {name: self.options[name] for name in _PASSED_ON if self.options.get(name) is not None}
+        options = self.given(*_PASSED_ON)
         p, (a, b) = self.callback.p, self.operands
         if not self.is_traced and "weight" not in options:
             sums = self.derived(value_and_jacobian, quadrature.sums)

@@ -44,6 +44,11 @@ class Problem:
         keywords: dict[str, Any] = self._call.build().keywords
         return keywords
 
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of the `options` that have these names, unless they are `None`."""
+        present = [name for name in self._call.keywords if name in names]
+        return {name: self.options[name] for name in present if self.options[name] is not None}
+
     @functools.cached_property
     def matrix(self) -> Any:
         return self.jacobian()

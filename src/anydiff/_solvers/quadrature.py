@@ -50,21 +50,24 @@ def slopes(linearized: Callable[..., Any], p: Any, a: float, b: float, y: Any, o
         points.insert(1, 0.0)
     pending = list(itertools.starmap(_interval, itertools.pairwise(points)))
     tolerance = min(max(options.get("epsrel", 1), 1e-12), 1.49e-8)
-    floor = abs(y)[:, None] / np.maximum(abs(p), 1)  # A slope that cancels to zero is measured by the value.
+    sizes = abs(y)
+    floor = sizes[:, None] / (abs(p) + 1)  # A slope that cancels to zero is measured by the value.
     value, total, count = 0.0, 0.0, 0
     with np.errstate(all="ignore"):
         while pending and (count := count + 1) <= _MOST_INTERVALS:
             middle, half, *rest = interval = pending.pop()
-            (part, _), (slope, error) = linearized(p, np.array(interval))
-            if (abs(error) <= tolerance * (abs(slope) + floor)).all():
-                value, total = value + part, total + slope
-            elif np.isfinite(error).all():
+            values, matrices = linearized(p, np.array(interval))
+            lengths = abs(matrices)
+            if not np.count_nonzero(~(lengths[1] <= tolerance * (lengths[0] + floor))):
+                value, total = value + values[0], total + matrices[0]
+            elif np.isfinite(lengths).all():
                 pending += [(middle + half / 2, half / 2, *rest), (middle - half / 2, half / 2, *rest)]
             else:
                 return None
     sign = 1 if a < b else -1
     # Where SciPy found another value, these nodes have missed a peak.
-    return sign * total if count and not pending and (abs(sign * value - y) <= 1e-6 * abs(y).max()).all() else None
+    is_same = count and not pending and max(abs(sign * value - y)) <= 1e-6 * max(sizes)
+    return sign * total if is_same else None
 
 
 def _interval(a: float, b: float) -> tuple[float, ...]:

@@ -53,8 +53,8 @@ class Solve(Primal):
     """Takes the outputs from SciPy's result. Only the first has a derivative."""
     counts: tuple[int, int]
     """How many operands it has, and how many numbers its callback has."""
-    places: tuple[int | tuple[range, Spec], ...]
-    """For each number, the input that it is, or where it lies in the last."""
+    places: tuple[int | tuple[int, Spec], ...]
+    """For each number, the input that it is, or where it starts in the last."""
     inputs: tuple[Spec, ...]
     results: tuple[Spec, ...]
     known: tuple[Sequence[Any], Sequence[Any]] | None = dataclasses.field(default=None, hash=False)
@@ -82,12 +82,7 @@ class Solve(Primal):
 
     def _numbers(self, xs: Arrays) -> list[Any]:
         constants = xs[len(self.inputs) - 1]
-        return [
-            xs[place]
-            if isinstance(place, int)
-            else constants[place[0].start : place[0].stop].reshape(place[1].shape).astype(place[1].dtype, copy=False)
-            for place in self.places
-        ]
+        return [xs[place] if isinstance(place, int) else _constant(constants, *place) for place in self.places]
 
     def _is_known(self, numbers: Sequence[Any]) -> bool:
         pairs = zip(numbers, self.known[0], strict=True) if self.known else None
@@ -157,6 +152,11 @@ class Solve(Primal):
         rule = BackendRule(flat, backend, derivative.inputs, derivative.outputs, guard)
         rule.checks_repeats, rule.inline = False, None  # A `Problem` needs values, so no compiler may trace it.
         return rule
+
+
+def _constant(constants: Any, start: int, spec: Spec) -> Any:
+    a = constants[start : start + spec.size].reshape(spec.shape) if spec.shape else constants[start]
+    return a if a.dtype == spec.dtype else a.astype(spec.dtype)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anydiff._calls.operators import jacobian, pullback
+from anydiff._numpy.trace import running
 from anydiff._numpy.values import array, concrete
 from anydiff._protocol.retries import outcome
 from anydiff._solvers import integration
@@ -147,10 +148,10 @@ class States(Problem):
         for sign, path in self._paths.items():
 
             def fun(t: float, adjoint: Any, path: Any = path) -> Any:
-                return -product(np.concatenate([path(t), p]), adjoint[:size], t)
+                return -product(np.concatenate([path(t), p]), adjoint[:size], float(t))
 
             def block(t: float, _: Any, path: Any = path) -> Any:
-                return -slope(path(t), t, p).T
+                return -slope(path(t), float(t), p).T
 
             stops = sign * np.unique(sign * times[(sign * (times - t0) > 0) & weights.any(axis=1)])[::-1]
             adjoint = np.zeros(size + p.size)
@@ -169,9 +170,9 @@ class States(Problem):
 
 def _solve(fun: Any, t0: Any, y0: Any, times: Any, where: str, settings: Any, known: Any, **structure: Any) -> Any:
     """The solution with its sensitivities. If that strays from the `known` one, the user's own method takes over."""
-    # `odeint` is cheap enough to be asked for another digit.
-    tight = {**settings, "rtol": max(settings["rtol"] / 10, 1e-13), "atol": settings["atol"] / 10}
-    is_quick = settings["method"] != "odeint" and integration.is_small(structure["blocks"][0])
+    # `odeint` takes the place of other methods, and keeps less of a margin than they do.
+    tight = {**settings, "rtol": max(settings["rtol"] / 3, 1e-13), "atol": settings["atol"] / 3}
+    is_quick = settings["method"] not in ("odeint", "LSODA") and integration.is_small(structure["blocks"][0])
     rows = integration.states(fun, t0, y0, times, where, **structure, **(tight if is_quick else settings))
     size = known.shape[1]
     allowed = 100 * (settings["rtol"] * abs(known).max(axis=0, initial=0) + settings["atol"][:size])
@@ -181,7 +182,7 @@ def _solve(fun: Any, t0: Any, y0: Any, times: Any, where: str, settings: Any, kn
 
 
 def _augmented(linearized: Derived, zeros: Any, extra: tuple[Any, ...], t: Any, state: Any) -> Any:
-    return linearized(zeros, t, state, *extra).T.reshape(-1)
+    return linearized(zeros, float(t) if running.trace is None else t, state, *extra).T.reshape(-1)
 
 
 def _along(callback: Captured, steps: Any, t: Any, state: Any, p: Any, directions: Any = None) -> Any:
@@ -192,7 +193,7 @@ def _along(callback: Captured, steps: Any, t: Any, state: Any, p: Any, direction
 
 
 def _block(slope: Derived, p: Any, size: int, t: float, state: Any) -> Any:
-    return slope(state[:size], t, p)
+    return slope(state[:size], float(t), p)
 
 
 def _in_state(callback: Captured, y: Any, t: Any, p: Any) -> Any:

@@ -52,15 +52,19 @@ class Template:
 
     def __init__(self, steps: tuple[Step, ...], root: int) -> None:
         self.steps, self.root = steps, root
+        # A compiled call builds it for every solve, so what is the same each time is made here.
+        self._shared = [step.make(step.static) if step.make in (kept, constant) else None for step in steps]
+        self._fresh = [(i, *step) for i, step in enumerate(steps) if step.make not in (kept, constant)]
 
     def objects(self, values: Sequence[Any]) -> list[Any]:
-        made: list[Any] = []
-        for make, static, parts in self.steps:
+        made = self._shared.copy()
+        get = made.__getitem__
+        for i, make, static, parts in self._fresh:
             if make is None:
                 a, kind = values[static[0]], static[1]
-                made.append(a.copy() if kind == ARRAY else a[()] if kind == SCALAR else a.item())
+                made[i] = a[...].copy() if kind == ARRAY else a[()] if kind == SCALAR else a.item()
             else:
-                made.append(make(static, *[made[i] for i in parts]) if parts else make(static))
+                made[i] = make(static, *map(get, parts))
         return made
 
     def build(self, values: Sequence[Any]) -> Any:
@@ -79,11 +83,17 @@ class Captured(NamedTuple):
 
     @property
     def p(self) -> Any:
-        return np.concatenate([np.zeros(0), *[self.values[i].reshape(-1) for i in self.active]])
+        parts = [self.values[i].reshape(-1) for i in self.active]
+        return parts[0] if len(parts) == 1 and parts[0].dtype == float else np.concatenate([np.zeros(0), *parts])
 
     @property
     def size(self) -> int:
         return sum([self.values[i].size for i in self.active])
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """Those of a partial function, without building it."""
+        return self.template.steps[self.template.root].static[1]  # type: ignore[no-any-return]
 
     def build(self) -> Any:
         return self.template.build(self.values)
