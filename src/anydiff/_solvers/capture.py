@@ -157,7 +157,7 @@ class Capture:
         for cell in (f.__closure__ or ()) if self._run and self._run.reads.is_outside(f) else ():
             self._run.reads.meet_cell(cell)
         if id(scope) not in self._seen:
-            self._step(scope, make.scope if _is_users(f) else make.kept, Same(scope.get(make.ORIGINAL, scope)))
+            self._step(scope, make.scope if _is_users(f) else make.library_scope, Same(scope.get(make.ORIGINAL, scope)))
         parts = map(self._node, (f.__defaults__, f.__kwdefaults__, *(f.__closure__ or ())))
         node = self._step(f, make.function, Same(code), self._seen[id(scope)], *parts)
         if _is_users(f):

@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from anydiff._calls.operation import Inputs
+from anydiff._calls.operation import Inputs, Operation
 from anydiff._calls.prepare import Prepared, operation_of
 from anydiff._composite.auto import Auto, NeedsDifferences
 from anydiff._kernels.usage import reporting_to
 from anydiff._numpy.calls import callee
+from anydiff._numpy.recording.reads import Read, Reads
 from anydiff._numpy.trace import running
+from anydiff._protocol.registry import available_backends
 from anydiff._protocol.rule import Indices
 from anydiff._solvers.template import Captured, Template
 from anydiff._values.frames import Line
 from anydiff._values.observations import Observations, observing
-from anydiff.errors import UntraceableError
+from anydiff.errors import UnsupportedOutputError, UntraceableError
 
 _UNPREPARED_CALLS = 3
 """A root needs no more, so that one gradient through it waits for no compiler."""
@@ -34,8 +36,8 @@ class Derived:
     def __call__(self, *args: Any) -> Any:
         if running.trace is None:
             return self.plain(*args)
-        template, values, active = self.callback
-        f = _Formed(self.form, template, active, [None] * len(values), tuple(range(len(values))))
+        values = self.callback.values
+        f = _formed(self.form, self.callback._replace(values=[None] * len(values)), tuple(range(len(values))))
         return callee(self.op)(f, Auto(), *args, *values)
 
     @functools.cached_property
@@ -47,21 +49,25 @@ class Derived:
         return self.operator.bound(self.callback.values)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Formed:
+def _formed(form: Callable[..., Any], callback: Captured, varying: Indices) -> Callable[..., Any]:
     """`form` as a function whose last arguments are the callback's `varying` numbers."""
 
-    form: Callable[..., Any]
-    template: Template
-    active: Indices
-    values: Sequence[Any]
-    varying: Indices
-
-    def __call__(self, *args: Any) -> Any:
-        values, count = list(self.values), len(args) - len(self.varying)
-        for i, a in zip(self.varying, args[count:], strict=True):
+    def solvers_callback(*args: Any) -> Any:
+        values, count = list(callback.values), len(args) - len(varying)
+        for i, a in zip(varying, args[count:], strict=True):
             values[i] = a
-        return self.form(Captured(self.template, values, self.active), *args[:count])
+        return form(callback._replace(values=values), *args[:count])
+
+    return solvers_callback
+
+
+class _Specialised(NamedTuple):
+    fixed: dict[int, bytes]
+    varying: Indices
+    reads: list[Read]
+    """For the objects that the template holds as they are. They are checked for each solve, not for each call."""
+    f: Callable[..., Any]
+    prepared: Prepared
 
 
 class _Operator:
@@ -69,45 +75,60 @@ class _Operator:
 
     def __init__(self, op: Callable[..., Any], form: Callable[..., Any], template: Template, active: Indices):
         self._op, self._form, self._template, self._active = op, form, template, active
-        self._state: tuple[dict[int, bytes], _Formed, Prepared] | None = None
-        self._calls = 0
+        self._state: _Specialised | None = None
+        self._calls, self._backend = 0, Auto()
         self.branches: set[Line] = set()
         """The lines at which the callback was seen to compare its arguments, so that it may jump."""
 
     def bound(self, values: Sequence[Any]) -> Callable[..., Any]:
         state = self._state
-        if state is None or any(values[i].tobytes() != known for i, known in state[0].items()):
+        if state is None or not _holds(state, values):
             state = self._state = self._specialised(values)
-        _, f, prepared = state
-        varying = [values[i] for i in f.varying]
+        f, prepared, varying = state.f, state.prepared, [values[i] for i in state.varying]
 
         def call(*args: Any) -> Any:
+            nonlocal prepared
             try:
                 if self._calls < _UNPREPARED_CALLS:
                     return self._watched(f, args[0], (*args[1:], *varying))
                 return prepared(*args, *varying)
             except NeedsDifferences as reasons:
                 raise _untraceable(reasons) from None
+            except UnsupportedOutputError:
+                if self._backend.among or self._calls < _UNPREPARED_CALLS:
+                    raise
+            # A recording does not see into a nested operator, so a specialist's limits may show only now.
+            self._backend = Auto([each for each in available_backends() if each.exact and each.by_default])
+            self._state = self._specialised(values)
+            prepared = self._state.prepared
+            return call(*args)
 
         return call
 
-    def _specialised(self, values: Sequence[Any]) -> tuple[dict[int, bytes], _Formed, Prepared]:
+    def _specialised(self, values: Sequence[Any]) -> _Specialised:
         now = {i: a.tobytes() for i, a in enumerate(values) if i not in self._active}
-        before = self._state[0] if self._state else now
+        before = self._state.fixed if self._state else now
         fixed = {i: known for i, known in before.items() if now[i] == known}
         varying = tuple([i for i in now if i not in fixed])
-        f = _Formed(self._form, self._template, self._active, [a.copy() for a in values], varying)
-        return fixed, f, Prepared(self._operation(f, prepared=True))
+        f = _formed(self._form, Captured(self._template, [a.copy() for a in values], self._active), varying)
+        reads = [read for each in self._template.kept() for read in Reads().whole(each, "a callback")]
+        return _Specialised(fixed, varying, reads, f, Prepared(self._operation(f, prepared=True)))
 
-    def _operation(self, f: _Formed, prepared: bool) -> Any:
-        return operation_of(self._op, f, Auto(), prepared=prepared, quiet=True, checks=False, differences=False)
+    def _operation(self, f: Callable[..., Any], prepared: bool) -> Operation:
+        options = {"prepared": prepared, "quiet": True, "checks": False, "differences": False}
+        return operation_of(self._op, f, self._backend, **options)
 
-    def _watched(self, f: _Formed, x: Any, args: Sequence[Any]) -> Any:
+    def _watched(self, f: Callable[..., Any], x: Any, args: Sequence[Any]) -> Any:
         with observing(seen := Observations()), reporting_to(None):
             result = self._operation(f, prepared=False)(Inputs(x, args, None))
         self.branches |= seen.steps | {line for kind, line in seen.doubts if kind == "branch"}
         self._calls += 1
         return result
+
+
+def _holds(state: _Specialised, values: Sequence[Any]) -> bool:
+    is_same = all([values[i].tobytes() == known for i, known in state.fixed.items()])  # noqa: C419
+    return is_same and all(read.check(False) for read in state.reads)
 
 
 _operator = functools.lru_cache(maxsize=128)(_Operator)

@@ -56,6 +56,13 @@ class Template:
         self._shared = [step.make(step.static) if step.make in (kept, constant) else None for step in steps]
         self._fresh = [(i, *step) for i, step in enumerate(steps) if step.make not in (kept, constant)]
 
+    def kept(self) -> list[Any]:
+        """The objects that it does not copy."""
+        made = [self._shared[i] for i, step in enumerate(self.steps) if step.make is kept]
+        made += [step.static[1].value for step in self.steps if step.make is kept_method]
+        inner = [step.static[0] for step in self.steps if step.make is captured]
+        return made + [each for template in inner for each in template.kept()]
+
     def objects(self, values: Sequence[Any]) -> list[Any]:
         made = self._shared.copy()
         get = made.__getitem__
@@ -165,6 +172,10 @@ def kept_method(static: tuple[Same, Same]) -> Any:
 
 def scope(same: Same) -> Any:
     return {**same.value, ORIGINAL: same.value}
+
+
+def library_scope(same: Same) -> Any:
+    return same.value
 
 
 def function(code: Same, names: Any, defaults: Any, keywords: Any, *cells: Any) -> Any:
