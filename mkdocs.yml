@@ -41,6 +41,7 @@ nav:
       - silent-zeros.md
       - finite-differences.md
       - sparsity.md
+      - solvers.md
       - scipy.md
       - testing.md
       - coming-from.md

@@ -1,7 +1,8 @@
 """How the steady state of a business-cycle model moves with its nine parameters.
 
-SciPy finds the steady state, and no framework can see into SciPy. So the solver is wrapped, in two ways:
-`DifferentiateWith` takes finite differences of it, and `implicit` differentiates the equations that it solves.
+`scipy.optimize.root` finds the steady state, and anydiff differentiates that code as it is. A solver that it has no
+rule for would be wrapped, and both ways are shown: `implicit` differentiates the equations that the solver solves,
+and `DifferentiateWith` takes finite differences of it.
 """
 
 import argparse
@@ -59,6 +60,7 @@ def residual(v, p, model):
 
 differenced = ad.DifferentiateWith(steady_state, ad.FiniteDiff())
 WAYS = {
+    "plain": solution,
     "differences": lambda p, model: differenced(p, model, tol=1e-14)[0],
     "implicit": ad.implicit(solution, residual),
 }
@@ -120,22 +122,24 @@ def main(argv=None):
         jacobian, hessian = closed_form_jacobian(PARAMETERS), closed_form_hessian_of_k(PARAMETERS)
         rows = {
             backend: [
-                measure(ad.jacobian, WAYS["differences"], backend, jacobian),
+                measure(ad.jacobian, WAYS["plain"], backend, jacobian),
+                measure(ad.hessian, lambda p, model: solution(p, model)[4], backend, hessian),
                 measure(ad.jacobian, WAYS["implicit"], backend, jacobian),
-                measure(ad.hessian, lambda p, model: WAYS["implicit"](p, model)[4], backend, hessian),
+                measure(ad.jacobian, WAYS["differences"], backend, jacobian),
             ]
             for backend in sorted(backends, key=lambda b: not b.exact)
         }
     except (ad.BackendConfigError, ad.BackendUnavailableError) as error:
         parser.exit(2, f"{error}\n")
     first = next(iter(rows.values()))
-    print(f"Jacobian of the steady state\n{table(first[1][0], UNKNOWNS, NAMES)}\n")
-    print(f"Hessian of capital, k (the rest is zero)\n{table(first[2][0], NAMES[:3], NAMES[:3])}\n")
+    print(f"Jacobian of the steady state\n{table(first[0][0], UNKNOWNS, NAMES)}\n")
+    print(f"Hessian of capital, k (the rest is zero)\n{table(first[1][0], NAMES[:3], NAMES[:3])}\n")
     print("Error against the closed form, and time")
-    print(f"{'':<14}{'Jacobian, DifferentiateWith':>30}{'Jacobian, implicit':>24}{'Hessian, implicit':>24}")
+    titles = ("Jacobian", "Hessian", "by implicit", "by DifferentiateWith")
+    print(" " * 14 + "".join(f"{title:>22}" for title in titles))
     for backend, row in rows.items():
-        a, b, c = (f"{error:.0e} {seconds * 1e3:>8.1f} ms" for _, error, seconds in row)
-        print(f"{backend!s:<14}{a:>30}{b:>24}{c:>24}")
+        cells = (f"{error:.0e} {seconds * 1e3:>8.1f} ms" for _, error, seconds in row)
+        print(f"{backend!s:<14}" + "".join(f"{cell:>22}" for cell in cells))
     return {backend: [error for _, error, _ in row] for backend, row in rows.items()}
 
 

@@ -113,7 +113,7 @@ class TooLargeError(DifferentiationError, ValueError):
 
 
 class ImplicitSolveError(DifferentiationError, ValueError):
-    """The point that an `implicit` solver returned is no root, or the system is singular there."""
+    """A solver failed, the point that it returned is no root, or the system is singular there."""
 
 
 class AccuracyWarning(UserWarning):

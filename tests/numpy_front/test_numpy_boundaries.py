@@ -159,10 +159,9 @@ def remembers(x, last=X):
 
 
 REFUSED = {
-    "scipy.optimize.root": lambda x: scipy.optimize.root(lambda y: y**3 - x, np.ones(3)).x,
-    "scipy.optimize.newton": lambda x: scipy.optimize.newton(lambda y, a: y * y - a, 1.0, args=(x[0],)),
-    "scipy.integrate.solve_ivp": lambda x: scipy.integrate.solve_ivp(lambda t, y: -y, (0, 1), x).y,
-    "scipy.integrate.quad": lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 1)[0],
+    "scipy.optimize.nnls": lambda x: scipy.optimize.nnls(np.eye(3), x)[0],
+    "scipy.optimize.brute": lambda x: scipy.optimize.brute(lambda y: (y[0] - x[0]) ** 2, [(0, 1)]),
+    "scipy.integrate.tanhsinh": lambda x: scipy.integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral,
     "scipy.special.struve": lambda x: scipy.special.struve(1, x),
     "scipy.special.jv": lambda x: scipy.special.jv(x, x[0]),
     "scipy.special.sici": lambda x: scipy.special.sici(x)[0],

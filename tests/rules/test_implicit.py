@@ -28,9 +28,9 @@ TABLE[1:6, :5] = [
 
 
 @over(BACKENDS)
-@pytest.mark.parametrize("way", ["differences", "implicit"])
+@pytest.mark.parametrize("way", ["plain", "differences", "implicit"])
 def test_the_steady_state_has_the_jacobian_of_its_closed_form(backend, way):
-    tolerance = 1e-10 if backend.exact and way == "implicit" else 1e-6
+    tolerance = 1e-10 if backend.exact and way != "differences" else 1e-6
     result = ad.jacobian(example.WAYS[way], backend, example.PARAMETERS, example.Model())
     np.testing.assert_allclose(result, TABLE, rtol=tolerance, atol=tolerance)
 
@@ -44,7 +44,7 @@ def test_the_main_job_runs_on_the_backend_that_is_asked_for(capsys):
 @over(EXACT)
 def test_scipy_without_a_rule_is_refused_in_a_few_lines_that_name_the_call(backend, prepared):
     def solve(p):
-        return scipy.optimize.root(lambda y: y**3 - p, np.ones(2)).x
+        return scipy.optimize.nnls(np.eye(2), p)[0]
 
     with pytest.raises(ad.UntraceableError, match="DifferentiateWith") as caught:
         call(prepared, ad.jacobian, solve, backend, X)

@@ -6,6 +6,7 @@ from scipy import integrate, optimize
 import anydiff as ad
 import brusselator
 import optimal_control
+import stiff_fit
 
 
 def test_the_brusselator_agrees_with_an_explicit_method():
@@ -29,3 +30,14 @@ def test_the_optimal_control_agrees_with_slsqp():
     )
     assert found.success
     np.testing.assert_allclose(found.fun, expected.fun, rtol=1e-4)
+
+
+def test_the_stiff_fit_has_the_standard_errors_that_differences_give():
+    estimate, errors, seen = stiff_fit.main()
+    assert (abs(estimate - np.log(stiff_fit.RATES)) < 3 * errors).all()
+
+    def at(log_rates):
+        return stiff_fit.residuals(log_rates, seen, rtol=1e-10)
+
+    matrix = np.stack([(at(estimate + h) - at(estimate - h)) / 2e-4 for h in 1e-4 * np.eye(3)], axis=1)
+    np.testing.assert_allclose(errors, np.diag(np.linalg.inv(matrix.T @ matrix)) ** 0.5, rtol=1e-3)
