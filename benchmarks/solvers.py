@@ -88,7 +88,9 @@ def by_diffrax(op, slope, y0, times, is_stiff, p):
             adjoint=diffrax.ForwardMode() if op is ad.jacobian else diffrax.RecursiveCheckpointAdjoint(),
         ).ys
 
-    run = jax.jit(jax.jacfwd(solution) if op is ad.jacobian else jax.grad(lambda p: jnp.sum(solution(p) ** 2)))
+    run = jax.jit(
+        jax.jacfwd(solution) if op is ad.jacobian else jax.grad(lambda p: jnp.sum(solution(p) ** 2))
+    )
     return lambda: np.asarray(run(p))
 
 
@@ -127,7 +129,10 @@ def row(label, target, op, f, p, precise=None, ode=None):
         off = measure()
         cells.append(f"{fastest(current[0]) / plain:.2g} ({off:.0e})".replace("e+0", "e"))
     cells += [""] * (3 - len(cells))
-    print(f"| {label} | {plain * 1e3:.2g} ms | {target} | {' | '.join(cells)} | {preparation:.1f} s |", flush=True)
+    print(
+        f"| {label} | {plain * 1e3:.2g} ms | {target} | {' | '.join(cells)} | {preparation:.1f} s |",
+        flush=True,
+    )
 
 
 def main():
@@ -140,9 +145,24 @@ def main():
     row("Jacobian, epidemic, `RK45`", 3, ad.jacobian, by_ivp(*mild, "RK45"), rates, ode=(*mild, False))
     row("Jacobian, epidemic, `odeint`", 3, ad.jacobian, by_odeint, rates)
     precise = by_ivp(*stiff, "LSODA")
-    row("Jacobian, Robertson, `BDF`", 3, ad.jacobian, by_ivp(*stiff, "BDF"), constants, precise, (*stiff, True))
+    row(
+        "Jacobian, Robertson, `BDF`",
+        3,
+        ad.jacobian,
+        by_ivp(*stiff, "BDF"),
+        constants,
+        precise,
+        (*stiff, True),
+    )
     row("Jacobian, Robertson, `LSODA`", 3, ad.jacobian, precise, constants)
-    row("Gradient, 500 parameters", 10, ad.gradient, squares(by_ivp(*wide, "RK45")), COUPLED, ode=(*wide, False))
+    row(
+        "Gradient, 500 parameters",
+        10,
+        ad.gradient,
+        squares(by_ivp(*wide, "RK45")),
+        COUPLED,
+        ode=(*wide, False),
+    )
     row("Gradient, 200 of `quad`", 3, ad.gradient, by_quad, [0.5, 1.5], quad_exactly)
     row("Gradient, 20 of `brentq`", 3, ad.gradient, by_brentq, [0.5, 1.5], brentq_exactly)
 

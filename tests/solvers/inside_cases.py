@@ -78,7 +78,7 @@ class Decay:
 @case(lambda p: np.exp(-p[0] * 2) + 2 * np.exp(-p[1] * 2))
 def attribute_that_moves_on(p):
     model, total = Decay(0.0), 0.0
-    for weight, model.rate in zip((1, 2), p, strict=True):  # noqa: B020
+    for weight, model.rate in zip((1, 2), p, strict=True):
         total += weight * integrate.solve_ivp(model.slope, (0, 2), [1.0], t_eval=[2], **TIGHT).y[0, 0]
     model.rate = np.nan
     return total
@@ -152,7 +152,9 @@ def circle(v, p):
 
 @case(lambda p: 2 * p[1] * np.array([1, p[0]]) / np.sqrt(1 + p[0] ** 2))
 def systems(p):
-    return optimize.fsolve(circle, [1, 1], (p,), xtol=1e-12) + optimize.root(circle, [1, 1], (p,), tol=1e-12).x
+    return (
+        optimize.fsolve(circle, [1, 1], (p,), xtol=1e-12) + optimize.root(circle, [1, 1], (p,), tol=1e-12).x
+    )
 
 
 @case(lambda p: (p[0] + np.sqrt(p[0] ** 2 + 4 * p[1])) / 2)
@@ -170,7 +172,7 @@ def active_bound(p):
     def objective(x):
         return np.exp(x[0]) - p[0] * x[0] + (x[1] - 2) ** 2
 
-    found = optimize.minimize(objective, [0, 0], bounds=[(None, None), (0, p[1])], tol=1e-14)
+    found = optimize.minimize(objective, [0, 0], bounds=optimize.Bounds([-9, 0], [9, p[1]]), tol=1e-14)
     return np.append(found.x, found.fun)
 
 
@@ -188,11 +190,16 @@ def regularised_fit(p):
     return optimize.least_squares(lambda w: np.append(DESIGN @ w - DATA ** p[1], p[0] * w), [0, 0]).x
 
 
-@case(lambda p: np.linalg.solve(DESIGN.T * DATA ** (-2 * p[0]) @ DESIGN, DESIGN.T @ DATA ** (p[1] - 2 * p[0])))
+@case(
+    lambda p: np.linalg.solve(DESIGN.T * DATA ** (-2 * p[0]) @ DESIGN, DESIGN.T @ DATA ** (p[1] - 2 * p[0]))
+)
 def weighted_curve(p):
     return optimize.curve_fit(lambda t, a, b: a + b * t, np.arange(4), DATA ** p[1], sigma=DATA ** p[0])[0]
 
 
-@case(lambda p: np.sqrt(p))
-def our_own_root(p):
-    return ad.scipy.root(lambda y: y * y - p, [1.0, 1.0], tol=1e-12, backend="autograd").x
+@case(lambda p: np.sqrt(p[0]) * p[1])
+def our_own_root_of_a_tree(p):
+    def equations(v):
+        return [v["a"] ** 2 - p[0], v["b"] - v["a"] * p[1]]
+
+    return ad.scipy.root(equations, {"a": 1.0, "b": 1.0}, tol=1e-12, backend="autograd").x["b"]

@@ -73,7 +73,9 @@ def test_a_system_too_large_for_the_quick_integrator(method):
     start = np.sin(np.arange(40.0))
 
     def f(k):
-        found = integrate.solve_ivp(lambda t, y: k * laplacian @ y, (0, 1), start, method, rtol=1e-6, atol=1e-9)
+        found = integrate.solve_ivp(
+            lambda t, y: k * laplacian @ y, (0, 1), start, method, rtol=1e-6, atol=1e-9
+        )
         return found.y[:, -1]
 
     close(ad.derivative(f, AUTOGRAD, 3.0), laplacian @ linalg.expm(3 * laplacian) @ start, 2e-5)
@@ -84,7 +86,9 @@ def test_robertsons_reactions():
         return [c * y[1] * y[2] - a * y[0], a * y[0] - c * y[1] * y[2] - b * y[1] ** 2, b * y[1] ** 2]
 
     def final(p, method="BDF", rtol=1e-6):
-        found = integrate.solve_ivp(slope, (0, 40), [1, 0, 0], method, args=tuple(p), rtol=rtol, atol=rtol * 1e-5)
+        found = integrate.solve_ivp(
+            slope, (0, 40), [1, 0, 0], method, args=tuple(p), rtol=rtol, atol=rtol * 1e-5
+        )
         return found.y[:, -1]
 
     p = np.array([0.04, 3e7, 1e4])
@@ -100,18 +104,25 @@ def test_the_adjoint_for_many_parameters(method):
 
     def f(x):
         options = {"rtol": 1e-7, "atol": 1e-9}
-        return np.sum(weights * integrate.solve_ivp(lambda t, y: x[1:] @ y, (0, 1), x[0], method, times, **options).y)
+        return np.sum(
+            weights * integrate.solve_ivp(lambda t, y: x[1:] @ y, (0, 1), x[0], method, times, **options).y
+        )
 
     direction = rng.normal(size=point.shape)
     x = point + 1e-30j * direction
-    expected = sum(w @ linalg.expm(t * x[1:]) @ x[0] for w, t in zip(weights.T, times, strict=True)).imag / 1e-30
+    expected = (
+        sum(w @ linalg.expm(t * x[1:]) @ x[0] for w, t in zip(weights.T, times, strict=True)).imag / 1e-30
+    )
     close(np.vdot(ad.gradient(f, AUTOGRAD, point), direction), expected, 1e-5)
     close(ad.pushforward(f, AUTOGRAD, point, direction), expected, 1e-5)
 
 
 def test_many_unknowns():
     p = np.linspace(1, 2, 600)
-    close(ad.gradient(lambda p: optimize.newton(lambda y: y * y - p, np.ones(600)).sum(), AUTOGRAD, p), 0.5 / p**0.5)
+    close(
+        ad.gradient(lambda p: optimize.newton(lambda y: y * y - p, np.ones(600)).sum(), AUTOGRAD, p),
+        0.5 / p**0.5,
+    )
 
 
 def test_a_loop_of_solves_compiles_its_callback_once():
@@ -178,7 +189,9 @@ FAILURES = {
     "no root": lambda p: optimize.root(lambda y: y * y + p, 1.0).x[0],
     "a jump for a root": lambda p: optimize.brentq(lambda y: np.sign(y - p) + 1e-3 * y, 0, 3),
     "a free unknown": lambda p: optimize.least_squares(lambda y: [y[0] + y[1] - p] * 2, [0, 0]).x[0],
-    "too few steps": lambda p: optimize.minimize(lambda x: p * optimize.rosen(x), [-1, 2], options={"maxiter": 2}).x[0],
+    "too few steps": lambda p: optimize.minimize(
+        lambda x: p * optimize.rosen(x), [-1, 2], options={"maxiter": 2}
+    ).x[0],
     "a blow-up": lambda p: integrate.solve_ivp(lambda t, y: p * y * y, (0, 2), [1.0]).y[0, -1],
     "too much work": lambda p: integrate.odeint(lambda y, t: p * np.sin(99 * t), 0, [0, 9], mxstep=5)[1, 0],
     "a divergent integral": lambda p: integrate.quad(lambda t: p / t**2, 0, 1, full_output=True)[0],
@@ -193,7 +206,9 @@ def test_a_failed_solve_has_no_derivative(name):
 
 def test_a_jump_that_moves_is_told_and_a_kink_is_right():
     def dosed(stop):
-        return integrate.solve_ivp(lambda t, y: (1.0 if t < stop else 0.0) - y, (0, 2), [0.0], **TIGHT).y[0, -1]
+        return integrate.solve_ivp(lambda t, y: (1.0 if t < stop else 0.0) - y, (0, 2), [0.0], **TIGHT).y[
+            0, -1
+        ]
 
     for f in (dosed, lambda a: integrate.quad(lambda t: np.where(t < a, t, 0), 0, 2)[0]):
         with pytest.warns(ad.AccuracyWarning, match="jump"):
@@ -201,9 +216,41 @@ def test_a_jump_that_moves_is_told_and_a_kink_is_right():
     close(ad.derivative(lambda a: integrate.quad(lambda t: max(t - a, 0), 0, 2)[0], AUTOGRAD, 0.7), -1.3)
 
 
+def test_a_bisection_inside_a_residual_is_told():
+    def square_root(a, low=0.0, high=2.0):
+        for _ in range(40):
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle**2 < a else (low, middle)
+        return middle
+
+    with pytest.warns(ad.AccuracyWarning, match="hide"):
+        ad.derivative(lambda a: optimize.brentq(lambda y: y - a - square_root(a), 0, 9), AUTOGRAD, 2.0)
+
+
+class Table:
+    scale = 1.0
+
+    @staticmethod
+    def at(t):
+        return Table.scale * t
+
+
+def test_a_class_attribute_that_moves_on_is_refused():
+    def f(a):
+        Table.scale = 2.0
+        value = integrate.quad(lambda t: a * Table.at(t), 0, 1)[0]
+        Table.scale = 1.0
+        return value
+
+    with pytest.raises(ad.UntraceableError, match="static"):
+        ad.gradient(f, ad.Autograd(mode="reverse"), 1.0)
+
+
 def test_what_has_no_rule_is_refused_with_the_reason():
     def constrained(p):
-        return optimize.minimize(lambda x: x @ x, [1, 1], constraints={"type": "eq", "fun": lambda x: x[0] - p}).fun
+        return optimize.minimize(
+            lambda x: x @ x, [1, 1], constraints={"type": "eq", "fun": lambda x: x[0] - p}
+        ).fun
 
     with pytest.raises(ad.UntraceableError, match="constraints"):
         ad.derivative(constrained, AUTOGRAD, 1.0)

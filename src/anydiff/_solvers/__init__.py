@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anydiff._numpy.table import SOLVERS
-from anydiff._solvers import integrals, odes, optima, roots
+from anydiff._solvers import integrals, odes, optima, roots, trees
 from anydiff._solvers.call import arguments_of
 
 Adapter = Callable[[Any, dict[str, Any]], Any]
@@ -36,6 +36,7 @@ _ADAPTERS: dict[str, dict[Adapter, str]] = {
         optima.older: "fmin fmin_bfgs fmin_cg fminbound brent golden",
         optima.least_squares: "least_squares",
         optima.leastsq: "leastsq",
+        optima.make_bounds: "Bounds.__init__",
         optima.curve_fit: "curve_fit",
     },
     "anydiff.scipy": {
@@ -49,7 +50,9 @@ _ADAPTERS: dict[str, dict[Adapter, str]] = {
 
 
 def _run(adapter: Adapter, solver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = adapter(solver, arguments_of(solver, args, kwargs))
+    given = arguments_of(solver, args, kwargs)
+    is_tree = "x0" in given and solver.__module__.startswith("anydiff.") and trees.is_tree(given["x0"])
+    result = trees.flattened(adapter, solver, given) if is_tree else adapter(solver, given)
     return solver(*args, **kwargs) if result is NotImplemented else result
 
 

@@ -17,7 +17,7 @@ from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import dummy, inexact, lift
 from anydiff._protocol.arrays import Spec
 from anydiff._protocol.retries import outcome
-from anydiff._solvers.capture import Capture
+from anydiff._solvers.capture import Capture, fingerprint
 from anydiff._solvers.problem import Problem
 from anydiff._solvers.rule import Solve, plainly
 from anydiff._solvers.stores import Copy
@@ -33,12 +33,16 @@ FLOAT, INTEGER, BOOLEAN = (Spec((), name) for name in ("float64", "int64", "bool
 class Call:
     """`solver(**arguments)`. Its `callback` is the function, in the form that its `Problem` wants, of those."""
 
-    def __init__(self, solver: Any, arguments: dict[str, Any], callback: Any, name: str | None = None) -> None:
+    def __init__(
+        self, solver: Any, arguments: dict[str, Any], callback: Any, name: str | None = None
+    ) -> None:
         assert running.trace is not None
         self.trace: Trace = running.trace
         self._capture = Capture()
         self._callback = self._capture.add(callback)
         self._call = self._capture.add(functools.partial(solver, **arguments))
+        members = tuple(self._capture.uncopied)
+        self._uncopied = members, fingerprint(members) if members else None
         proxies = [a for a in self._call.values if type(a) is Proxy]
         self.is_traced = bool(proxies)
         self.is_abstract = any(a.is_abstract for a in proxies)
@@ -69,7 +73,9 @@ class Call:
             finally:
                 if copy.has_changed():
                     lead = next(a for a in self._call.values if type(a) is Proxy and a.dtype.kind == "f")
-                    copy.write_back(self._capture.originals, unknown(lead, f"what a callback of {self.name} stores"))
+                    copy.write_back(
+                        self._capture.originals, unknown(lead, f"what a callback of {self.name} stores")
+                    )
         return self._result[0]
 
     def needs_values(self, why: str) -> NoReturn:
@@ -86,7 +92,12 @@ class Call:
         return result
 
     def apply(
-        self, problem: type[Problem], operands: Sequence[Any], read: Read, specs: Sequence[Spec], known: Any = None
+        self,
+        problem: type[Problem],
+        operands: Sequence[Any],
+        read: Read,
+        specs: Sequence[Spec],
+        known: Any = None,
     ) -> list[Any]:
         """The outputs that `read` takes from the result, the first as a proxy. `specs` serve if there is none."""
         trace, operands = self.trace, [inexact(a).astype(float) for a in operands]
@@ -99,7 +110,17 @@ class Call:
         xs, places = _inputs(trace, numbers)
         templates = self._call.template, self._callback.template
         counts = len(operands), len(self._callback.values)
-        rule = Solve(problem, self.where, *templates, read, counts, places, tuple(map(spec_of, xs)), tuple(specs))
+        rule = Solve(
+            problem,
+            self.where,
+            *templates,
+            read,
+            counts,
+            places,
+            tuple(map(spec_of, xs)),
+            tuple(specs),
+            self._uncopied,
+        )
         rule.known = None if known is None else (plain, known)
         note_own_derivative()
         y, *others = [Proxy(trace, a) for a in trace.framework.primitive(rule, xs)]
@@ -112,7 +133,9 @@ class Call:
             object.__setattr__(result, "lacks", lambda name: name in absent.split() and self._lacks(name))
             return result
         result, lead = self.result, next(a for a in fields.values() if type(a) is Proxy)
-        others = [k for k in absent.split() if isinstance(result.get(k), (np.ndarray, float)) and k not in fields]
+        others = [
+            k for k in absent.split() if isinstance(result.get(k), (np.ndarray, float)) and k not in fields
+        ]
         if others := [k for k in others if np.result_type(result[k]).kind == "f"]:
             zero = unknown(lead, f"{' or '.join(f'`{k}`' for k in others)} in the result of {self.name}")
             result.update({k: result[k] + zero for k in others})

@@ -10,10 +10,11 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import inspect
 import itertools
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Capture:
     def __init__(self) -> None:
         self.originals: list[Any] = []
         """What each step makes a copy of."""
+        self.uncopied: list[tuple[type, str]] = []
+        """The members that a copy would take from the original class, such as properties."""
         self._run = running.trace.recording if running.trace else None
         """A recording has to be told what the callback reads, so that it notices changes."""
         self._steps: list[Step] = []
@@ -51,7 +54,8 @@ class Capture:
         """Those that the code so far mentions. No other attribute or global is copied."""
         # A container is made empty and filled later, which breaks every cycle.
         self._unfilled: collections.deque[tuple[int, Callable[..., Any], Hashable, Any]] = collections.deque()
-        self._unnamed: list[tuple[int | None, dict[str, Any]]] = []
+        self._unnamed: list[tuple[int | type, dict[str, Any]]] = []
+        """The attributes that are not mentioned so far, of a copy or of a class."""
 
     def add(self, value: Any) -> Captured:
         root = self._node(value)
@@ -73,7 +77,14 @@ class Capture:
             self._run.read_attribute(container, key)
 
     def _step(self, original: Any, maker: Callable[..., Any] | None, static: Any, *parts: int) -> int:
-        if self._run and maker not in (make.scope, make.cell, make.instance, make.module, make.function, make.method):
+        if self._run and maker not in (
+            make.scope,
+            make.cell,
+            make.instance,
+            make.module,
+            make.function,
+            make.method,
+        ):
             self._run.reads.use(original)
         self._seen[id(original)] = len(self._steps)
         self._steps.append(Step(maker, static, parts))
@@ -96,7 +107,9 @@ class Capture:
         if cls is Static:
             return self._step(value, make.constant, (value,))
         if cls is Captured:
-            return self._step(value, make.captured, (value.template, value.active), *map(self._node, value.values))
+            return self._step(
+                value, make.captured, (value.template, value.active), *map(self._node, value.values)
+            )
         if isinstance(value, (tuple, list, dict, collections.deque)):
             return self._container(value)
         if cls in (types.FunctionType, types.MethodType, functools.partial, types.CellType):
@@ -150,19 +163,25 @@ class Capture:
             if not (_is_users(f.__func__) or _is_ours(type(f.__self__)) or reaches_proxy(f)):
                 return self._step(f, make.kept_method, (Same(f.__func__), Same(f.__self__)))
             return self._step(f, make.method, None, self._node(f.__func__), self._node(f.__self__))
-        if not (_is_users(f) or (f.__closure__ or f.__defaults__) and reaches_proxy(f)):
+        if not (_is_users(f) or ((f.__closure__ or f.__defaults__) and reaches_proxy(f))):
             return self._kept(f)
         code, scope = original_code(f.__code__), f.__globals__
         self._names.update(_names_in(code))
         for cell in (f.__closure__ or ()) if self._run and self._run.reads.is_outside(f) else ():
             self._run.reads.meet_cell(cell)
         if id(scope) not in self._seen:
-            self._step(scope, make.scope if _is_users(f) else make.library_scope, Same(scope.get(make.ORIGINAL, scope)))
+            self._step(
+                scope,
+                make.scope if _is_users(f) else make.library_scope,
+                Same(scope.get(make.ORIGINAL, scope)),
+            )
         parts = map(self._node, (f.__defaults__, f.__kwdefaults__, *(f.__closure__ or ())))
         node = self._step(f, make.function, Same(code), self._seen[id(scope)], *parts)
         if _is_users(f):
             copy = self._seen[id(scope)]
-            self._unfilled += [(copy, make.set_item, name, scope[name]) for name in _names_in(code) if name in scope]
+            self._unfilled += [
+                (copy, make.set_item, name, scope[name]) for name in _names_in(code) if name in scope
+            ]
         self._unfilled += [(node, make.set_attribute, *pair) for pair in vars(f).items()]
         return node
 
@@ -174,7 +193,7 @@ class Capture:
             return node
         if isinstance(value, type):
             if _is_users(value):
-                self._unnamed.append((None, dict(_members(value))))
+                self._unnamed.append((value, dict(_members(value))))
             return self._kept(value)
         if _is_ours(cls) and dataclasses.is_dataclass(value):
             fields = [self._node(getattr(value, field.name)) for field in dataclasses.fields(value)]
@@ -190,25 +209,29 @@ class Capture:
         shadowing = {
             name: types.MethodType(m, value) if type(m) is types.FunctionType else m
             for name, m in members.items()
-            if hasattr(value, "__dict__") and (type(m) is types.FunctionType or not hasattr(m, "__get__"))
+            if hasattr(value, "__dict__")
+            and (type(m) is types.FunctionType or _is_data(m))
+            and name[:2] != "__"
         }
-        self._unnamed += [(node, {**shadowing, **attributes} if is_users else shadowing), (None, members)]
+        members = {name: m for name, m in members.items() if name not in shadowing}
+        self._unnamed += [(node, {**shadowing, **attributes} if is_users else shadowing), (cls, members)]
         return node
 
     def _take_named(self) -> bool:
         """Go on to the attributes that the code has come to mention. Returns whether there were any."""
         takes_any, is_new = not self._names.isdisjoint(_READ_ANY_NAME), False
-        for node, attributes in list(self._unnamed):
-            original = None if node is None else self.originals[node]
-            own = dict(_attributes(original)) if takes_any and type(original) is not types.ModuleType else ()
+        for owner, attributes in list(self._unnamed):
+            is_copy = isinstance(owner, int)
+            takes_all = takes_any and not (is_copy and self._steps[owner].make is make.module)
             for name in list(attributes):
-                if name in self._names or name in own or (node is None and name.startswith("__")):
+                if name in self._names or takes_all or (not is_copy and name.startswith("__")):
                     item, is_new = attributes.pop(name), True
-                    if node is not None:
-                        self._unfilled.append((node, make.set_attribute, name, item))
+                    if isinstance(owner, int):
+                        self._unfilled.append((owner, make.set_attribute, name, item))
                     else:  # It stays on its class, but may name further attributes.
-                        for function in filter(_is_function, _accessors(item)):
-                            self._node(function)
+                        self.uncopied.append((owner, name))
+                        for part in _parts_of(item):
+                            self._node(part)
         return is_new
 
 
@@ -244,17 +267,32 @@ def _bases(cls: type) -> list[type]:
 def _members(cls: type) -> Iterator[tuple[str, Any]]:
     """What the user's classes define, with a subclass's last, so that it wins."""
     for base in filter(_is_users, reversed(cls.__mro__)):
-        yield from [(k, m) for k, m in vars(base).items() if _is_function(m) or not k.startswith("__")]
+        yield from [
+            (k, m) for k, m in vars(base).items() if _is_function(m) or not k.startswith(("__", "_abc_"))
+        ]
 
 
-def _accessors(member: Any) -> list[Any]:
-    """The functions behind a method of any kind, or behind a property."""
-    return [member, *[getattr(member, name, None) for name in ("__func__", "fget", "fset", "func")]]
+def _is_data(member: Any) -> bool:
+    return not hasattr(member, "__get__")
+
+
+def _parts_of(member: Any) -> list[Any]:
+    """A class's attribute, or else the functions behind its method or property."""
+    functions = [member, *[getattr(member, name, None) for name in ("__func__", "fget", "fset", "func")]]
+    return [member] if _is_data(member) else [*filter(_is_function, functions)]
+
+
+def fingerprint(members: Iterable[tuple[type, str]]) -> Hashable:
+    """All that these members of classes can read, by value. It is `None` if that includes a traced value."""
+    template, values, _ = Capture().add([_parts_of(inspect.getattr_static(*member)) for member in members])
+    return None if find(values) is not None else (template.steps, *[a.tobytes() for a in values])
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
     yield from getattr(value, "__dict__", {}).items()
-    for name, slot in itertools.chain(*[vars(c).items() for c in type(value).__mro__ if "__slots__" in vars(c)]):
+    for name, slot in itertools.chain(
+        *[vars(c).items() for c in type(value).__mro__ if "__slots__" in vars(c)]
+    ):
         if type(slot) is types.MemberDescriptorType and hasattr(value, name):
             yield name, getattr(value, name)
 

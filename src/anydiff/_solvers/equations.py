@@ -49,10 +49,16 @@ class Root(Problem):
         else:
             if not change <= 0.1:
                 raise self._singular()
+        self._polished = y, inverse
         if not self.is_traced:
             return -inverse @ in_others
         square = in_y.shape[0] == in_y.shape[1]
         return -(np.linalg.solve(in_y, in_others) if square else np.linalg.pinv(in_y) @ in_others)
+
+    def precisely(self, p: Any) -> Any:
+        """One Newton step from where the derivative says that the root has gone."""
+        guess = self.matrix @ (p - self.callback.p) + self._polished[0]
+        return guess - self._polished[1] @ flat(self.callback.at(p)(guess.copy()))
 
     def _inverse(self, matrix: Any) -> Any:
         if matrix.shape == (1, 1) and 0 < abs(matrix[0, 0]) < np.inf:
@@ -118,8 +124,13 @@ class Optimum(Root):
         is_free = ~(pressed[0] | pressed[1])
         bound = np.where(pressed[0], self.operands[0], np.where(pressed[1], self.operands[1], 0))
         rows = np.where(is_free[:, None], rows, np.eye(size, both.size))
-        in_others = np.concatenate([*[-np.diag(pressed[i] * 1.0) for i in self.moving], rows[:, size:]], axis=1)
+        in_others = np.concatenate(
+            [*[-np.diag(pressed[i] * 1.0) for i in self.moving], rows[:, size:]], axis=1
+        )
         return np.where(is_free, slope, y - bound), rows[:, :size], in_others
+
+    def precisely(self, p: Any) -> Any:
+        return None
 
     def clipped(self, y: Any) -> Any:
         known = concrete(y)

@@ -34,7 +34,9 @@ def quad(solver: Any, given: dict[str, Any]) -> Any:
     if not call.is_traced:
         return NotImplemented
     if given.get("complex_func"):
-        parts = [{**given, "func": functools.partial(_part, part, f), "complex_func": False} for part in _PARTS]
+        parts = [
+            {**given, "func": functools.partial(_part, part, f), "complex_func": False} for part in _PARTS
+        ]
         real, imaginary = (callee(solver)(**part) for part in parts)
         more = call.result[2:] if given.get("full_output") else ()
         return real[0] + 1j * imaginary[0], real[1] + 1j * imaginary[1], *more
@@ -53,7 +55,9 @@ def quad_vec(solver: Any, given: dict[str, Any]) -> Any:
     if isinstance(sample, Exception):
         call.needs_values("has a result whose shape is not known")
     if np.iscomplexobj(sample):
-        real, imaginary = (callee(solver)(**{**given, "f": functools.partial(_part, p, given["f"])}) for p in _PARTS)
+        real, imaginary = (
+            callee(solver)(**{**given, "f": functools.partial(_part, p, given["f"])}) for p in _PARTS
+        )
         return real[0] + 1j * imaginary[0], *(real[1:] if call.is_abstract else call.result[1:])
     more = call.result[2:] if given.get("full_output") else ()
     specs = [Spec(np.shape(sample), "float64"), FLOAT]
@@ -68,7 +72,10 @@ def nquad(solver: Any, given: dict[str, Any]) -> Any:
 
 def dblquad(solver: Any, given: dict[str, Any]) -> Any:
     """`tplquad` too."""
-    ranges: list[Any] = [functools.partial(_limits, given["gfun"], given["hfun"], 1), (given["a"], given["b"])]
+    ranges: list[Any] = [
+        functools.partial(_limits, given["gfun"], given["hfun"], 1),
+        (given["a"], given["b"]),
+    ]
     if "qfun" in given:
         ranges.insert(0, functools.partial(_limits, given["qfun"], given["rfun"], 2))
     options = {name: given[name] for name in ("epsabs", "epsrel") if name in given}

@@ -51,7 +51,13 @@ def states(
         ordered, places = np.unique(sign * times[is_ahead], return_inverse=True)
         ordered, found = sign * ordered, None
         if method == "odeint" or (quick and size <= _MOST_BANDED):
-            stops = [*sorted((t for t in tcrit if 0 < sign * (t - t0) < sign * (ordered[-1] - t0)), key=lambda t: sign * t), ordered[-1]]
+            stops = [
+                *sorted(
+                    (t for t in tcrit if 0 < sign * (t - t0) < sign * (ordered[-1] - t0)),
+                    key=lambda t: sign * t,
+                ),
+                ordered[-1],
+            ]
             found = _by_odeint(fun, t0, y0, ordered, block, size, count, rtol, atol, max_step, stops)
         if found is None:
             options = {"rtol": rtol, "atol": atol, "max_step": max_step}
@@ -91,7 +97,16 @@ def _banded(block: Any, size: int, count: int, total: int) -> Callable[..., Any]
 
 
 def by_solve_ivp(
-    fun: Any, t0: float, y0: Any, times: Any, block: Any, size: int, count: int, method: Any, where: str, **options: Any
+    fun: Any,
+    t0: float,
+    y0: Any,
+    times: Any,
+    block: Any,
+    size: int,
+    count: int,
+    method: Any,
+    where: str,
+    **options: Any,
 ) -> Any:
     method = "BDF" if method == "odeint" or (method == "LSODA" and len(y0) > _MOST_DENSE) else method
 

@@ -23,7 +23,9 @@ from anydiff._solvers.rule import plainly
 from anydiff._solvers.sensitivities import States
 from anydiff._solvers.template import Captured
 
-_REMEDY = "Check that the solution exists that far. For a stiff system, choose an implicit method such as BDF."
+_REMEDY = (
+    "Check that the solution exists that far. For a stiff system, choose an implicit method such as BDF."
+)
 _COUNTS = ("nfev", "njev", "nlu")
 
 
@@ -61,7 +63,9 @@ def _odeint(solver: Any, **given: Any) -> Any:
 
 def _read_odeint(result: Any, where: str) -> list[Any]:
     if not result[1]["message"].startswith(("Integration successful", "Nothing was done")):
-        raise failure(where, f"failed ({result[1]['message']})", "Check that the solution exists, or raise `mxstep`.")
+        raise failure(
+            where, f"failed ({result[1]['message']})", "Check that the solution exists, or raise `mxstep`."
+        )
     return [result[0]]
 
 
@@ -87,7 +91,9 @@ def solve_ivp(solver: Any, given: dict[str, Any]) -> Any:
         return NotImplemented
     (t0, end), y0, t_eval = given["t_span"], inexact(given["y0"]), given.get("t_eval")
     has_events = given.get("events") is not None
-    solution = Solution(Capture().add(functools.partial(solver, **{**given, "t_eval": None, "dense_output": True})))
+    solution = Solution(
+        Capture().add(functools.partial(solver, **{**given, "t_eval": None, "dense_output": True}))
+    )
     if call.is_abstract and not has_events and y0.dtype.kind != "c":
         call.sample(0.5, np.ones(y0.size))
         fields = {"sol": solution if given.get("dense_output") else None, "t_events": None, "y_events": None}
@@ -138,7 +144,9 @@ class Solution:
             return self.interpolant(t)
         times = inexact(t)
         is_abstract = any(type(a) is Proxy and a.is_abstract for a in (times, *self.solve.values))
-        rows = self.at(times.reshape(-1), None if is_abstract else self.interpolant(concrete(times).ravel()).T)
+        rows = self.at(
+            times.reshape(-1), None if is_abstract else self.interpolant(np.ravel(concrete(times))).T
+        )
         return rows.T if times.ndim else rows[0]
 
     def at(self, times: Any, known: Any) -> Any:
@@ -173,18 +181,25 @@ def _events(solution: Solution, given: dict[str, Any], result: Any) -> Any:
         return None
     found = np.concatenate(result.t_events)
     each = [event for event, count in zip(events, counts, strict=True) for _ in range(count)]
-    call = Call(np.asarray, {"a": found}, functools.partial(_signals, solution, each, _args(given)), "An event")
+    call = Call(
+        np.asarray, {"a": found}, functools.partial(_signals, solution, each, _args(given)), "An event"
+    )
     times = call.apply(_Event, [], reading(None), [], [found])[0] if call.is_traced else found
     states = solution.at(times, np.concatenate([y for y in result.y_events if len(y)]))
     for i, end in enumerate(np.cumsum(counts).tolist()):
         if counts[i]:
-            result.t_events[i], result.y_events[i] = times[end - counts[i] : end], states[end - counts[i] : end]
+            result.t_events[i], result.y_events[i] = (
+                times[end - counts[i] : end],
+                states[end - counts[i] : end],
+            )
     return times[int(np.argmax(abs(found - concrete(given["t_span"][0]))))]
 
 
 def _signals(solution: Solution, events: list[Any], args: Any, times: Any) -> Any:
     states = solution(times)
-    return np.concatenate([flat(callee(event)(times[i], states[:, i], *args)) for i, event in enumerate(events)])
+    return np.concatenate(
+        [flat(callee(event)(times[i], states[:, i], *args)) for i, event in enumerate(events)]
+    )
 
 
 class _Event(Root):

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import optimize
 
 from anydiff._numpy.calls import callee
+from anydiff._numpy.escapes import touch
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, concrete, inexact
+from anydiff._numpy.values import array, concrete, find, inexact
 from anydiff._protocol.arrays import Spec
 from anydiff._solvers.call import BOOLEAN, INTEGER, Call, as_tuple, reading, unknown, valued
 from anydiff._solvers.equations import Optimum
@@ -45,10 +46,26 @@ def _sides(bounds: Any) -> Any:
     return (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
 
 
+def make_bounds(_: Any, given: dict[str, Any]) -> Any:
+    """`Bounds.__init__`."""
+    if find([given.get("lb"), given.get("ub")]) is None:
+        return NotImplemented
+    sides = [
+        np.atleast_1d(inexact(given.get(name, limit))) for name, limit in (("lb", -np.inf), ("ub", np.inf))
+    ]
+    zeros, this = np.zeros(np.broadcast_shapes(*[side.shape for side in sides])), touch(given["self"])
+    this.lb, this.ub = (side + zeros for side in sides)
+    this.keep_feasible = np.broadcast_to(given.get("keep_feasible", False), zeros.shape).copy()
+    return None
+
+
 def _sides_of_pairs(bounds: Any) -> Any:
     if bounds is None or isinstance(bounds, optimize.Bounds):
         return _sides(bounds or (-np.inf, np.inf))
-    return [[limit if pair[i] is None else pair[i] for pair in bounds] for i, limit in enumerate((-np.inf, np.inf))]
+    return [
+        [limit if pair[i] is None else pair[i] for pair in bounds]
+        for i, limit in enumerate((-np.inf, np.inf))
+    ]
 
 
 def _at_optimum(call: Call, name: str, formula: Any) -> Any:
@@ -74,7 +91,9 @@ def minimize(solver: Any, given: dict[str, Any]) -> Any:
 
 
 def minimize_scalar(solver: Any, given: dict[str, Any]) -> Any:
-    objective = functools.partial(at_vector, given["fun"], as_tuple(given.get("args", ())), Static(None), False)
+    objective = functools.partial(
+        at_vector, given["fun"], as_tuple(given.get("args", ())), Static(None), False
+    )
     call = Call(solver, given, objective)
     if not call.is_traced:
         return NotImplemented
@@ -121,7 +140,9 @@ def least_squares(solver: Any, given: dict[str, Any]) -> Any:
 
 
 def leastsq(solver: Any, given: dict[str, Any]) -> Any:
-    residuals = functools.partial(at_vector, given["func"], as_tuple(given.get("args", ())), Static((-1,)), False)
+    residuals = functools.partial(
+        at_vector, given["func"], as_tuple(given.get("args", ())), Static((-1,)), False
+    )
     call = Call(solver, given, _costing(residuals, {}))
     if not call.is_traced:
         return NotImplemented

@@ -64,7 +64,7 @@ class Problem:
         return seeds @ self.matrix
 
     def precisely(self, p: Any) -> Any:
-        """The answer at other parameters, to many digits. It is `None` if a jump in the callback does no harm."""
+        """The answer at other parameters, to many digits. It is `None` if that cannot be had."""
         return None
 
     def derived(self, op: Callable[..., Any], form: Callable[..., Any]) -> Derived:

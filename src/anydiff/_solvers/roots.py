@@ -48,7 +48,9 @@ def _call(solver: Any, given: dict[str, Any], shape: Any, has_slopes: bool = Fal
 def _root(call: Call, shape: tuple[int, ...], key: Any, *others: tuple[Any, Spec]) -> list[Any]:
     """The root, which is at `key` in SciPy's result, and the `others`."""
     size = int(np.prod(shape))
-    answer = call.sample(np.ones(size)) if call.is_abstract else call.result if key is None else call.result[key]
+    answer = (
+        call.sample(np.ones(size)) if call.is_abstract else call.result if key is None else call.result[key]
+    )
     if not isinstance(answer, Exception) and np.iscomplexobj(answer):
         refuse(call.name, "has no derivative for complex unknowns", "Solve for the real and imaginary parts.")
     read = reading(key, *[name for name, _ in others])

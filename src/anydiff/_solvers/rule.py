@@ -18,6 +18,7 @@ from anydiff._protocol.framework import Framework
 from anydiff._protocol.registry import available_backends
 from anydiff._protocol.rule import Indices, Rule
 from anydiff._solvers import jumps
+from anydiff._solvers.capture import fingerprint
 from anydiff._solvers.problem import Problem
 from anydiff._solvers.template import Captured, Template
 from anydiff._values.arrays import cast, to_numpy
@@ -25,6 +26,7 @@ from anydiff._values.observations import observing
 from anydiff._wrappers.backend_rule import BackendRule
 from anydiff._wrappers.guard import Guard
 from anydiff._wrappers.rule import Derivative, Primal
+from anydiff.errors import UntraceableError
 
 
 class plainly:
@@ -57,6 +59,8 @@ class Solve(Primal):
     """For each number, the input that it is, or where it starts in the last."""
     inputs: tuple[Spec, ...]
     results: tuple[Spec, ...]
+    uncopied: tuple[tuple[tuple[type, str], ...], Hashable]
+    """What its callback takes from classes as they are, with their fingerprint."""
     known: tuple[Sequence[Any], Sequence[Any]] | None = dataclasses.field(default=None, hash=False)
     """The numbers and the outputs, if it has been solved already. Then it serves one call of `f` only."""
     reads_outputs = True
@@ -82,7 +86,9 @@ class Solve(Primal):
 
     def _numbers(self, xs: Arrays) -> list[Any]:
         constants = xs[len(self.inputs) - 1]
-        return [xs[place] if isinstance(place, int) else _constant(constants, *place) for place in self.places]
+        return [
+            xs[place] if isinstance(place, int) else _constant(constants, *place) for place in self.places
+        ]
 
     def _is_known(self, numbers: Sequence[Any]) -> bool:
         pairs = zip(numbers, self.known[0], strict=True) if self.known else None
@@ -94,8 +100,20 @@ class Solve(Primal):
             outputs = self.known[1]
         else:
             with plainly():
+                self._check_uncopied()
                 outputs = self.read(self.call.build(numbers[self.counts[0] :])(), self.where)
-        return [np.array(a, spec.dtype).reshape(spec.shape) for a, spec in zip(outputs, self.results, strict=True)]
+        return [
+            np.array(a, spec.dtype).reshape(spec.shape) for a, spec in zip(outputs, self.results, strict=True)
+        ]
+
+    def _check_uncopied(self) -> None:
+        members, expected = self.uncopied
+        if members and (expected is None or fingerprint(members) != expected):
+            raise UntraceableError(
+                f"{self.where} has a callback that reads a global or a class's attribute through a property, a static "
+                "method or `__call__`, and `<f>` changes that or traces it.",
+                "Pass it in `args`, or keep it on the instance.",
+            )
 
     def _problem(self, point: Arrays, active: Indices) -> tuple[Problem, list[int]]:
         """The problem at `point`, with the inputs that its columns stand for."""
@@ -122,13 +140,16 @@ class Solve(Primal):
         for i in columns:
             end = start + self.inputs[i].size
             blocks[i], start = rows[:, start:end].reshape(lead + self.inputs[i].shape), end
-        return [blocks[i] if i in blocks else np.zeros(lead + self.inputs[i].shape) for i in derivative.wanted]
+        return [
+            blocks[i] if i in blocks else np.zeros(lead + self.inputs[i].shape) for i in derivative.wanted
+        ]
 
     def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
         point, active = _on_numpy(point), derivative.active
         key, problems = (active, *[a.tobytes() for a in point]), self._problems
         with plainly(), observing(None):
             if (found := problems.get(key)) is None:
+                self._check_uncopied()
                 found = problems[key] = self._problem([a.copy() for a in point], active)
             results = self._products(derivative, found, _on_numpy(seeds), () if count is None else (count,))
             if not self._is_checked:
@@ -150,7 +171,10 @@ class Solve(Primal):
         backend = _without_compiler() or host.host()
         guard = Guard(products, lambda: self.where, backend)
         rule = BackendRule(flat, backend, derivative.inputs, derivative.outputs, guard)
-        rule.checks_repeats, rule.inline = False, None  # A `Problem` needs values, so no compiler may trace it.
+        rule.checks_repeats, rule.inline = (
+            False,
+            None,
+        )  # A `Problem` needs values, so no compiler may trace it.
         return rule
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from anydiff._calls.operators import jacobian, pullback
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import array, concrete
-from anydiff._protocol.retries import outcome
 from anydiff._solvers import integration
 from anydiff._solvers.call import Call, reading
 from anydiff._solvers.derived import Derived
@@ -50,7 +49,9 @@ class States(Problem):
         """How `y0` moves, a row for each entry of `t0` and `y0` that does."""
         t0, y0, _ = self.operands
         rows = [-flat(self.callback.build()(t0.item(), y0.copy()))[None]] if 0 in self.moving else []
-        return np.concatenate([np.zeros((0, y0.size)), *rows, *([np.eye(y0.size)] if 1 in self.moving else [])])
+        return np.concatenate(
+            [np.zeros((0, y0.size)), *rows, *([np.eye(y0.size)] if 1 in self.moving else [])]
+        )
 
     @functools.cached_property
     def _slopes(self) -> Any:
@@ -111,7 +112,12 @@ class States(Problem):
         settings = {**self._settings, "atol": tolerances.ravel()}
         given = {"fun": fun, "t0": t0, "y0": joined(y0, moves), "times": times, "where": self.where}
         block = functools.partial(_block, Derived(jacobian, _in_state, self._plain), concrete(p), size)
-        given |= {"block": block, "blocks": (size, len(moves) + 1), "settings": settings, "known": concrete(self.y)}
+        given |= {
+            "block": block,
+            "blocks": (size, len(moves) + 1),
+            "settings": settings,
+            "known": concrete(self.y),
+        }
         if self.is_traced and (call := Call(_solve, given, fun, self.where)).is_traced:
             rows = call.apply(States, [t0, given["y0"], times], reading(None), [])[0]
         else:
@@ -132,7 +138,7 @@ class States(Problem):
         ends = {sign: sign * np.max(sign * times) for sign in np.unique(np.sign(times - t0)) if sign}
         return {
             sign: integration.by_solve_ivp(
-                lambda t, y: flat(f(t, y)), float(t0), y0, [end], block, size, 1, where=self.where, dense_output=True, **options
+                f, float(t0), y0, [end], block, size, 1, where=self.where, dense_output=True, **options
             ).sol
             for sign, end in ends.items()
         }
@@ -157,18 +163,26 @@ class States(Problem):
             adjoint = np.zeros(size + p.size)
             for here, there in zip(stops, [*stops[1:], t0], strict=False):
                 adjoint[:size] += weights[times == here].sum(axis=0) / length
-                adjoint = integration.states(fun, here, adjoint, [there], self.where, block=block, **settings)[0]
+                adjoint = integration.states(
+                    fun, here, adjoint, [there], self.where, block=block, **settings
+                )[0]
             total += adjoint
         return length * np.append(total[size:], self._starts @ total[:size])
 
     def precisely(self, p: Any) -> Any:
         f, settings = self.callback.at(p), self._settings
-        settings = {**settings, "rtol": min(settings["rtol"], 1e-8), "atol": np.minimum(settings["atol"], 1e-10)}
-        rows = outcome(lambda: integration.states(lambda t, y: flat(f(t, y)), *self.operands, self.where, **settings))
-        return None if isinstance(rows, Exception) else rows
+        settings = {
+            **settings,
+            "rtol": min(settings["rtol"], 1e-8),
+            "atol": np.minimum(settings["atol"], 1e-10),
+        }
+        t0, y0, times = self.operands
+        return integration.states(f, t0, y0, times, self.where, **settings)
 
 
-def _solve(fun: Any, t0: Any, y0: Any, times: Any, where: str, settings: Any, known: Any, **structure: Any) -> Any:
+def _solve(
+    fun: Any, t0: Any, y0: Any, times: Any, where: str, settings: Any, known: Any, **structure: Any
+) -> Any:
     """The solution with its sensitivities. If that strays from the `known` one, the user's own method takes over."""
     # `odeint` takes the place of other methods, and keeps less of a margin than they do.
     tight = {**settings, "rtol": max(settings["rtol"] / 3, 1e-13), "atol": settings["atol"] / 3}

@@ -44,7 +44,9 @@ class Copy:
                 return type(item)(map(marked, item))
             if type(item) is dict:
                 return {key: marked(part) for key, part in item.items()}
-            is_float = isinstance(item, (float, np.inexact)) or (type(item) is np.ndarray and item.dtype.kind in "fc")
+            is_float = isinstance(item, (float, np.inexact)) or (
+                type(item) is np.ndarray and item.dtype.kind in "fc"
+            )
             return item + unknown if is_float else item
 
         for i in self._changed():
@@ -53,7 +55,9 @@ class Copy:
                 setitem(original, ..., copy + unknown if copy.dtype.kind in "fc" else copy)
             elif isinstance(copy, (list, collections.deque)):
                 old = set(map(id, before))
-                items = [item if id(item) in old and id(item) not in copied else marked(item) for item in copy]
+                items = [
+                    item if id(item) in old and id(item) not in copied else marked(item) for item in copy
+                ]
                 touch(original).clear()
                 original.extend(items)
             else:

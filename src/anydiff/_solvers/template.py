@@ -91,7 +91,9 @@ class Captured(NamedTuple):
     @property
     def p(self) -> Any:
         parts = [self.values[i].reshape(-1) for i in self.active]
-        return parts[0] if len(parts) == 1 and parts[0].dtype == float else np.concatenate([np.zeros(0), *parts])
+        return (
+            parts[0] if len(parts) == 1 and parts[0].dtype == float else np.concatenate([np.zeros(0), *parts])
+        )
 
     @property
     def size(self) -> int:
