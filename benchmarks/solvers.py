@@ -10,7 +10,7 @@ import time
 import warnings
 
 import numpy as np
-from scipy import integrate, optimize, special
+from scipy import integrate, optimize, special, stats
 
 import anydiff as ad
 
@@ -60,6 +60,14 @@ def by_quad(p):
 
 def quad_exactly(p, **_):
     return np.sum(np.log(-np.diff(np.exp(-p[0] * np.add.outer(COUNTS, [0, 1]) ** p[1])) / (p[0] * p[1])))
+
+
+def by_density(p):
+    return sum(np.log(integrate.quad(stats.norm.pdf, x, x + 1, args=(p[0], p[1]))[0]) for x in COUNTS)
+
+
+def density_exactly(p, **_):
+    return np.sum(np.log(np.diff(special.ndtr((np.add.outer(COUNTS, [0, 1]) - p[0]) / p[1]))))
 
 
 def by_brentq(p):
@@ -164,6 +172,7 @@ def main():
         ode=(*wide, False),
     )
     row("Gradient, 200 of `quad`", 3, ad.gradient, by_quad, [0.5, 1.5], quad_exactly)
+    row("The same, of `norm.pdf`", 3, ad.gradient, by_density, [0.5, 1.5], density_exactly)
     row("Gradient, 20 of `brentq`", 3, ad.gradient, by_brentq, [0.5, 1.5], brentq_exactly)
 
 

@@ -11,10 +11,8 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import itertools
-import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,8 +23,17 @@ from anydiff._numpy.rewrite import original_code
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import INERT, array, find
 from anydiff._solvers import template as make
+from anydiff._solvers.members import (
+    attributes_of,
+    bases_of,
+    is_data,
+    is_ours,
+    is_users,
+    members_of,
+    names_in,
+    parts_of,
+)
 from anydiff._solvers.template import Captured, Same, Static, Step, interned
-from anydiff._values.frames import origin
 
 _MOST_ENTRIES = 64
 """A constant array or list with more is a part of the template, and none of its numbers."""
@@ -35,6 +42,9 @@ _READ_ANY_NAME = frozenset(
 )
 _NOT_RUN = ("__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__")
 """The special methods that name every attribute, and that a callback has no use for."""
+_PLAIN_CONSTRUCTORS: tuple[Any, ...] = (object.__new__, types.SimpleNamespace.__new__)
+_READ_BY_NAME = (make.scope, make.cell, make.instance, make.module, make.function, make.method)
+"""A recording watches these only in the places that are read, and anything else as a whole."""
 
 
 class Capture:
@@ -53,7 +63,7 @@ class Capture:
         self._names: set[str] = set()
         """Those that the code so far mentions. No other attribute or global is copied."""
         # A container is made empty and filled later, which breaks every cycle.
-        self._unfilled: collections.deque[tuple[int, Callable[..., Any], Hashable, Any]] = collections.deque()
+        self._unfilled: collections.deque[tuple[Any, ...]] = collections.deque()
         self._unnamed: list[tuple[int | type, dict[str, Any]]] = []
         """The attributes that are not mentioned so far, of a copy or of a class."""
 
@@ -77,14 +87,7 @@ class Capture:
             self._run.read_attribute(container, key)
 
     def _step(self, original: Any, maker: Callable[..., Any] | None, static: Any, *parts: int) -> int:
-        if self._run and maker not in (
-            make.scope,
-            make.cell,
-            make.instance,
-            make.module,
-            make.function,
-            make.method,
-        ):
+        if self._run and maker not in _READ_BY_NAME:
             self._run.reads.use(original)
         self._seen[id(original)] = len(self._steps)
         self._steps.append(Step(maker, static, parts))
@@ -146,7 +149,7 @@ class Capture:
             self._unfilled += [(node, make.set_item, key, item) for key, item in value.items()]
         else:
             self._unfilled += [(node, make.append, None, item) for item in value]
-        if _is_users(cls) and hasattr(value, "__dict__") and vars(value) is not value:
+        if is_users(cls) and hasattr(value, "__dict__") and vars(value) is not value:
             self._unfilled += [(node, make.set_attribute, *pair) for pair in vars(value).items()]
         return node
 
@@ -160,61 +163,62 @@ class Capture:
             parts = map(self._node, (f.func, *f.args, *f.keywords.values()))
             return self._step(f, make.partial, (len(f.args), tuple(f.keywords)), *parts)
         if type(f) is types.MethodType:
-            if not (_is_users(f.__func__) or _is_ours(type(f.__self__)) or reaches_proxy(f)):
+            if not (is_users(f.__func__) or is_ours(type(f.__self__)) or reaches_proxy(f)):
                 return self._step(f, make.kept_method, (Same(f.__func__), Same(f.__self__)))
             return self._step(f, make.method, None, self._node(f.__func__), self._node(f.__self__))
-        if not (_is_users(f) or ((f.__closure__ or f.__defaults__) and reaches_proxy(f))):
+        if not (is_users(f) or ((f.__closure__ or f.__defaults__) and reaches_proxy(f))):
             return self._kept(f)
         code, scope = original_code(f.__code__), f.__globals__
-        self._names.update(_names_in(code))
-        for cell in (f.__closure__ or ()) if self._run and self._run.reads.is_outside(f) else ():
-            self._run.reads.meet_cell(cell)
+        self._names.update(names_in(code))
+        if self._run and self._run.reads.is_outside(f):
+            for cell in f.__closure__ or ():
+                self._run.reads.meet_cell(cell)
         if id(scope) not in self._seen:
             self._step(
                 scope,
-                make.scope if _is_users(f) else make.library_scope,
+                make.scope if is_users(f) else make.library_scope,
                 Same(scope.get(make.ORIGINAL, scope)),
             )
         parts = map(self._node, (f.__defaults__, f.__kwdefaults__, *(f.__closure__ or ())))
         node = self._step(f, make.function, Same(code), self._seen[id(scope)], *parts)
-        if _is_users(f):
+        if is_users(f):
             copy = self._seen[id(scope)]
             self._unfilled += [
-                (copy, make.set_item, name, scope[name]) for name in _names_in(code) if name in scope
+                (copy, make.set_item, name, scope[name]) for name in names_in(code) if name in scope
             ]
         self._unfilled += [(node, make.set_attribute, *pair) for pair in vars(f).items()]
         return node
 
     def _object(self, value: Any) -> int:
         cls = type(value)
-        if cls is types.ModuleType and _is_users(value):
+        if cls is types.ModuleType and is_users(value):
             node = self._step(value, make.module, Same(getattr(value, make.ORIGINAL, value)))
             self._unnamed.append((node, dict(vars(value))))
             return node
         if isinstance(value, type):
-            if _is_users(value):
-                self._unnamed.append((value, dict(_members(value))))
+            if is_users(value):
+                self._unnamed.append((value, dict(members_of(value))))
             return self._kept(value)
-        if _is_ours(cls) and dataclasses.is_dataclass(value):
+        if is_ours(cls) and dataclasses.is_dataclass(value):
             fields = [self._node(getattr(value, field.name)) for field in dataclasses.fields(value)]
             return self._step(value, make.record, cls, *fields)
-        is_users = cls is types.SimpleNamespace or all(map(_is_users, _bases(cls)))
-        if not (is_users or reaches_proxy(value)) or cls.__new__ not in _PLAIN_CONSTRUCTORS:
+        is_own = cls is types.SimpleNamespace or all(map(is_users, bases_of(cls)))
+        if not (is_own or reaches_proxy(value)) or cls.__new__ not in _PLAIN_CONSTRUCTORS:
             return self._kept(value)
-        node, attributes = self._step(value, make.instance, cls), dict(_attributes(value))
-        if not is_users:
+        node, attributes = self._step(value, make.instance, cls), dict(attributes_of(value))
+        if not is_own:
             self._unfilled += [(node, make.set_attribute, *pair) for pair in attributes.items()]
-        members = {name: m for name, m in _members(cls) if name not in attributes and name not in _NOT_RUN}
+        members = {name: m for name, m in members_of(cls) if name not in attributes and name not in _NOT_RUN}
         # A copied method reads copied globals. As an attribute, it takes the place of the class's own.
         shadowing = {
             name: types.MethodType(m, value) if type(m) is types.FunctionType else m
             for name, m in members.items()
             if hasattr(value, "__dict__")
-            and (type(m) is types.FunctionType or _is_data(m))
+            and (type(m) is types.FunctionType or is_data(m))
             and name[:2] != "__"
         }
         members = {name: m for name, m in members.items() if name not in shadowing}
-        self._unnamed += [(node, {**shadowing, **attributes} if is_users else shadowing), (cls, members)]
+        self._unnamed += [(node, {**shadowing, **attributes} if is_own else shadowing), (cls, members)]
         return node
 
     def _take_named(self) -> bool:
@@ -230,74 +234,12 @@ class Capture:
                         self._unfilled.append((owner, make.set_attribute, name, item))
                     else:  # It stays on its class, but may name further attributes.
                         self.uncopied.append((owner, name))
-                        for part in _parts_of(item):
+                        for part in parts_of(item):
                             self._node(part)
         return is_new
 
 
-_PLAIN_CONSTRUCTORS = (object.__new__, types.SimpleNamespace.__new__)
-
-
-def _is_function(value: Any) -> bool:
-    return type(value) is types.FunctionType
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("anydiff._solvers.")
-
-
-def _is_users(value: Any) -> bool:
-    """Whether a function, a class or a module is the user's own, and not an installed package's."""
-    if _is_function(value):
-        return origin(value.__globals__.get("__name__") or "", value.__code__.co_filename) == "user"
-    if type(value) is types.ModuleType:
-        return hasattr(value, "__file__") and origin(value.__name__, value.__file__ or "") == "user"
-    return isinstance(value, type) and _is_users_module(value.__module__)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_users_module(name: str) -> bool:
-    return origin(name, getattr(sys.modules.get(name), "__file__", None) or "<frozen>") == "user"
-
-
-def _bases(cls: type) -> list[type]:
-    return [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")] or [cls]
-
-
-def _members(cls: type) -> Iterator[tuple[str, Any]]:
-    """What the user's classes define, with a subclass's last, so that it wins."""
-    for base in filter(_is_users, reversed(cls.__mro__)):
-        yield from [
-            (k, m) for k, m in vars(base).items() if _is_function(m) or not k.startswith(("__", "_abc_"))
-        ]
-
-
-def _is_data(member: Any) -> bool:
-    return not hasattr(member, "__get__")
-
-
-def _parts_of(member: Any) -> list[Any]:
-    """A class's attribute, or else the functions behind its method or property."""
-    functions = [member, *[getattr(member, name, None) for name in ("__func__", "fget", "fset", "func")]]
-    return [member] if _is_data(member) else [*filter(_is_function, functions)]
-
-
 def fingerprint(members: Iterable[tuple[type, str]]) -> Hashable:
     """All that these members of classes can read, by value. It is `None` if that includes a traced value."""
-    template, values, _ = Capture().add([_parts_of(inspect.getattr_static(*member)) for member in members])
+    template, values, _ = Capture().add([parts_of(inspect.getattr_static(*member)) for member in members])
     return None if find(values) is not None else (template.steps, *[a.tobytes() for a in values])
-
-
-def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
-    yield from getattr(value, "__dict__", {}).items()
-    for name, slot in itertools.chain(
-        *[vars(c).items() for c in type(value).__mro__ if "__slots__" in vars(c)]
-    ):
-        if type(slot) is types.MemberDescriptorType and hasattr(value, name):
-            yield name, getattr(value, name)
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return tuple(dict.fromkeys(itertools.chain(code.co_names, *inner)))

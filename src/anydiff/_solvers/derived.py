@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from anydiff._calls.operation import Inputs, Operation
 from anydiff._calls.prepare import Prepared, operation_of
 from anydiff._composite.auto import Auto, NeedsDifferences
+from anydiff._composite.sparse import Sparse
 from anydiff._kernels.usage import reporting_to
 from anydiff._numpy.calls import callee
 from anydiff._numpy.recording.reads import Read, Reads
@@ -32,6 +33,7 @@ class Derived:
     op: Callable[..., Any]
     form: Callable[..., Any]
     callback: Captured
+    is_sparse: bool = False
 
     def __call__(self, *args: Any) -> Any:
         if running.trace is None:
@@ -42,7 +44,7 @@ class Derived:
 
     @functools.cached_property
     def operator(self) -> _Operator:
-        return _operator(self.op, self.form, self.callback.template, self.callback.active)
+        return _operator(self.op, self.form, self.callback.template, self.callback.active, self.is_sparse)
 
     @functools.cached_property
     def plain(self) -> Callable[..., Any]:
@@ -73,10 +75,17 @@ class _Specialised(NamedTuple):
 class _Operator:
     """The numbers that have been the same in all its uses are compiled in. The others are arguments."""
 
-    def __init__(self, op: Callable[..., Any], form: Callable[..., Any], template: Template, active: Indices):
+    def __init__(
+        self,
+        op: Callable[..., Any],
+        form: Callable[..., Any],
+        template: Template,
+        active: Indices,
+        is_sparse: bool,
+    ):
         self._op, self._form, self._template, self._active = op, form, template, active
         self._state: _Specialised | None = None
-        self._calls, self._backend = 0, Auto()
+        self._calls, self._backend, self._is_sparse = _UNPREPARED_CALLS * is_sparse, Auto(), is_sparse
         self.branches: set[Line] = set()
         """The lines at which the callback was seen to compare its arguments, so that it may jump."""
 
@@ -116,7 +125,9 @@ class _Operator:
 
     def _operation(self, f: Callable[..., Any], prepared: bool) -> Operation:
         options = {"prepared": prepared, "quiet": True, "checks": False, "differences": False}
-        return operation_of(self._op, f, self._backend, **options)
+        return operation_of(
+            self._op, f, Sparse(self._backend) if self._is_sparse else self._backend, **options
+        )
 
     def _watched(self, f: Callable[..., Any], x: Any, args: Sequence[Any]) -> Any:
         with observing(seen := Observations()), reporting_to(None):

@@ -98,7 +98,8 @@ def _nested(solver: Any, given: dict[str, Any], f: Any, ranges: list[Any], optio
     if own.get("weight") or own.get("points") is not None:  # Only `quad`'s own rule reads these.
         value, error = _quad(integrand, ranges[-1], own, args)
         return (value, error) if call.is_abstract else (value, *call.result[1:])
-    return _integral(call, *_at(ranges[-1], args), given.get("full_output"))
+    a, b = _at(ranges[-1], args)
+    return _integral(call, a, b, given.get("full_output"))
 
 
 def _inner(f: Any, ranges: list[Any], options: list[Any], *outer: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.linalg import norm
 
 from anydiff._protocol.retries import outcome
 from anydiff._solvers.problem import Problem
@@ -28,11 +27,11 @@ def check(problem: Problem) -> None:
         return
     far_behind, behind, here, ahead, far_ahead = np.reshape(ys, (5, -1))
     coarse, fine = (far_ahead - far_behind) / (2 * _COARSE), (ahead - behind) / (2 * _FINE)
-    kink = norm(ahead - 2 * here + behind) / _FINE  # Between the one-sided slopes, any is right.
+    kink = abs(ahead - 2 * here + behind) / _FINE  # Between the one-sided slopes, any is right.
     others = np.zeros(sum(problem.operands[i].size for i in problem.moving))
     ours = problem.pushforward(np.append(others, direction)[None])[0]
-    scale = max(norm(ours), norm(fine), 1e-3 * norm(here))
-    if norm(ours - fine) > 10 * norm(coarse - fine) + kink + _TOLERANCE * scale:
+    scale = max(abs(ours).max(), abs(fine).max(), 1e-3 * abs(here).max())
+    if np.any(abs(ours - fine) > 10 * abs(coarse - fine) + kink + _TOLERANCE * scale):
         places = "\n".join(f"  branch at {line}" for line in sorted(lines)[:3])
         message = (
             f"{problem.where} has a derivative that differences of its results contradict. Its callback seems to "

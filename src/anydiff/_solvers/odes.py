@@ -20,7 +20,7 @@ from anydiff._solvers.capture import Capture
 from anydiff._solvers.equations import Root
 from anydiff._solvers.problem import failure, flat
 from anydiff._solvers.rule import plainly
-from anydiff._solvers.sensitivities import States
+from anydiff._solvers.sensitivities import SPARSITY, States
 from anydiff._solvers.template import Captured
 
 _REMEDY = (
@@ -153,7 +153,9 @@ class Solution:
         """The states, a row for each of the times. They are `known` unless the function is being compiled."""
         solve = self.solve.build()
         given, y0 = solve.keywords, inexact(solve.keywords["y0"])
-        settings = {name: given[name] for name in ("method", "rtol", "atol", "max_step") if name in given}
+        settings = {
+            name: given[name] for name in ("method", "rtol", "atol", "max_step", *SPARSITY) if name in given
+        }
         if is_complex := y0.dtype.kind == "c":
             y0, known = _real(y0), None if known is None else _real(known)
             settings |= {"atol": np.tile(given["atol"], 2)} if np.ndim(given.get("atol")) else {}

@@ -135,7 +135,7 @@ class Solve(Primal):
             given = dict(zip(derivative.given, seeds, strict=True))
             rows = np.concatenate([given[i].reshape(count, self.inputs[i].size) for i in columns], axis=1)
             return [problem.pushforward(rows).reshape(lead + self.results[0].shape)]
-        rows = problem.pullback(seeds[0].reshape(count, self.results[0].size)) if columns else None
+        rows = problem.pullback(seeds[0].reshape(count, self.results[0].size)) if columns else np.zeros(0)
         blocks, start = {}, 0
         for i in columns:
             end = start + self.inputs[i].size

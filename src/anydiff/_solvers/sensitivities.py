@@ -13,9 +13,12 @@ from anydiff._numpy.values import array, concrete
 from anydiff._solvers import integration
 from anydiff._solvers.call import Call, reading
 from anydiff._solvers.derived import Derived
+from anydiff._solvers.integration import Settings, System
 from anydiff._solvers.problem import Problem, flat, joined
 from anydiff._solvers.template import Captured
 
+SPARSITY = ("jac_sparsity", "ml", "mu", "lband", "uband")
+"""The options that say that the Jacobian is sparse."""
 _FEW = 8
 """So many directions cost little more than one, and serve any further product at the same point."""
 _ADJOINT_COST = 2000
@@ -32,17 +35,26 @@ class States(Problem):
     """How many products have been taken one by one."""
 
     @functools.cached_property
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> Settings:
         given = self.options.get("settings") or self.options
-        is_odeint = "func" in given
+        if isinstance(given, Settings):
+            return given
+        given = {name: value for name, value in given.items() if value is not None}
+        is_odeint, size = "func" in given, self.y.shape[1]
+        is_sparse = size > integration.MOST_BANDED and not given.keys().isdisjoint(SPARSITY)
         rtol, atol = (1.49012e-8, 1.49012e-8) if is_odeint else (1e-3, 1e-6)
-        return {
-            "method": "odeint" if is_odeint else given.get("method", "RK45"),
-            "rtol": max(np.min(rtol if given.get("rtol") is None else given["rtol"]), 1e-13),
-            "atol": np.broadcast_to(atol if given.get("atol") is None else given["atol"], self.y.shape[1]),
-            "max_step": given.get("max_step") or given.get("hmax") or np.inf,
-            "tcrit": () if given.get("tcrit") is None else np.ravel(given["tcrit"]).tolist(),
-        }
+        return Settings(
+            method="BDF"
+            if is_odeint and is_sparse
+            else "odeint"
+            if is_odeint
+            else given.get("method", "RK45"),
+            rtol=max(np.min(given.get("rtol", rtol)), 1e-13),
+            atol=np.broadcast_to(given.get("atol", atol), size),
+            max_step=given.get("max_step") or given.get("hmax") or np.inf,
+            tcrit=np.ravel(given.get("tcrit", ())).tolist(),
+            is_sparse=is_sparse,
+        )
 
     @functools.cached_property
     def _starts(self) -> Any:
@@ -108,91 +120,80 @@ class States(Problem):
         (t0, y0, times), p, size = self.operands, self.callback.p, self.y.shape[1]
         extra = (p,) if directions is None else (p, directions)
         fun = functools.partial(_augmented, self.derived(jacobian, _along), np.zeros(len(moves) + 1), extra)
-        tolerances = self._settings["atol"] / np.append(1, np.maximum(scales, 1))[:, None]
-        settings = {**self._settings, "atol": tolerances.ravel()}
-        given = {"fun": fun, "t0": t0, "y0": joined(y0, moves), "times": times, "where": self.where}
-        block = functools.partial(_block, Derived(jacobian, _in_state, self._plain), concrete(p), size)
-        given |= {
-            "block": block,
-            "blocks": (size, len(moves) + 1),
-            "settings": settings,
-            "known": concrete(self.y),
+        tolerances = self._settings.atol / np.append(1, np.maximum(scales, 1))[:, None]
+        given = {
+            "system": System(self.where, fun, self._block, size, len(moves) + 1),
+            **{"t0": t0, "y0": joined(y0, moves), "times": times, "known": concrete(self.y)},
+            "settings": self._settings._replace(atol=tolerances.ravel()),
         }
-        if self.is_traced and (call := Call(_solve, given, fun, self.where)).is_traced:
+        if not self.is_traced:
+            rows = _solve(**given)
+        elif (call := Call(_solve, given, fun, self.where)).is_traced:
             rows = call.apply(States, [t0, given["y0"], times], reading(None), [])[0]
         else:
-            rows = call.result if self.is_traced else _solve(**given)
+            rows = call.result
         return rows.reshape(len(times), -1, size).transpose(1, 0, 2)[1:].reshape(len(moves), -1)
 
     @functools.cached_property
-    def _plain(self) -> Captured:
-        return self.callback._replace(values=[np.asarray(a) for a in concrete(self.callback.values)])
+    def _block(self) -> Any:
+        """The Jacobian in the state, which has no derivative of its own: it only steers implicit methods."""
+        plain = self.callback._replace(values=[np.asarray(a) for a in concrete(self.callback.values)])
+        slope = Derived(jacobian, _in_state, plain, self._settings.is_sparse)
+        return functools.partial(_at_state, slope, plain.p, self.y.shape[1])
 
     @functools.cached_property
     def _paths(self) -> dict[float, Any]:
         """The solution as a function of time, for each side of `t0` that has any times."""
-        (t0, y0, times), size = self.operands, self.y.shape[1]
-        block = functools.partial(_block, self.derived(jacobian, _in_state), self.callback.p, size)
-        options = {name: self._settings[name] for name in ("method", "rtol", "atol", "max_step")}
-        f = self.callback.build()
+        t0, y0, times = self.operands
+        system = System(self.where, self.callback.build(), self._block, y0.size)
         ends = {sign: sign * np.max(sign * times) for sign in np.unique(np.sign(times - t0)) if sign}
         return {
-            sign: integration.by_solve_ivp(
-                f, float(t0), y0, [end], block, size, 1, where=self.where, dense_output=True, **options
-            ).sol
+            sign: integration.by_solve_ivp(system, float(t0), y0, end, self._settings, dense_output=True).sol
             for sign, end in ends.items()
         }
 
     def _adjoint(self, weights: Any) -> Any:
         """The products with the parameters and with the start. The adjoint jumps by a weight at each of the times."""
         (t0, _, times), p, size = self.operands, self.callback.p, self.y.shape[1]
-        product, slope = self.derived(pullback, _in_both).plain, self.derived(jacobian, _in_state).plain
-        length, rtol = abs(weights).max() or 1.0, self._settings["rtol"]
-        atol = 1e-3 * rtol * np.append(np.ones(size), abs(self.y).max(initial=1e-100) / np.maximum(abs(p), 1))
-        settings = {**self._settings, "atol": atol, "blocks": (size, 1), "quick": False}
+        product, length = self.derived(pullback, _in_both).plain, abs(weights).max() or 1.0
+        scales = np.append(np.ones(size), abs(self.y).max(initial=1e-100) / np.maximum(abs(p), 1))
+        settings = self._settings._replace(atol=1e-2 * self._settings.rtol * scales)
         total = np.append(weights[times == t0].sum(axis=0), np.zeros(p.size)) / length
         for sign, path in self._paths.items():
-
-            def fun(t: float, adjoint: Any, path: Any = path) -> Any:
-                return -product(np.concatenate([path(t), p]), adjoint[:size], float(t))
-
-            def block(t: float, _: Any, path: Any = path) -> Any:
-                return -slope(path(t), float(t), p).T
-
+            system = System(
+                self.where,
+                lambda t, adjoint, y=path: -product(np.concatenate([y(t), p]), adjoint[:size], float(t)),
+                lambda t, _, y=path: -self._block(t, y(t)).T,
+                size,
+            )
             stops = sign * np.unique(sign * times[(sign * (times - t0) > 0) & weights.any(axis=1)])[::-1]
             adjoint = np.zeros(size + p.size)
             for here, there in zip(stops, [*stops[1:], t0], strict=False):
                 adjoint[:size] += weights[times == here].sum(axis=0) / length
-                adjoint = integration.states(
-                    fun, here, adjoint, [there], self.where, block=block, **settings
-                )[0]
+                adjoint = integration.states(system, here, adjoint, [there], settings)[0]
             total += adjoint
         return length * np.append(total[size:], self._starts @ total[:size])
 
     def precisely(self, p: Any) -> Any:
-        f, settings = self.callback.at(p), self._settings
-        settings = {
-            **settings,
-            "rtol": min(settings["rtol"], 1e-8),
-            "atol": np.minimum(settings["atol"], 1e-10),
-        }
-        t0, y0, times = self.operands
-        return integration.states(f, t0, y0, times, self.where, **settings)
+        (t0, y0, times), settings = self.operands, self._settings
+        settings = settings._replace(rtol=min(settings.rtol, 1e-8), atol=np.minimum(settings.atol, 1e-10))
+        if y0.size <= integration.MOST_BANDED:
+            settings = settings._replace(method="odeint")
+        return integration.states(System(self.where, self.callback.at(p)), t0, y0, times, settings)
 
 
-def _solve(
-    fun: Any, t0: Any, y0: Any, times: Any, where: str, settings: Any, known: Any, **structure: Any
-) -> Any:
-    """The solution with its sensitivities. If that strays from the `known` one, the user's own method takes over."""
-    # `odeint` takes the place of other methods, and keeps less of a margin than they do.
-    tight = {**settings, "rtol": max(settings["rtol"] / 3, 1e-13), "atol": settings["atol"] / 3}
-    is_quick = settings["method"] not in ("odeint", "LSODA") and integration.is_small(structure["blocks"][0])
-    rows = integration.states(fun, t0, y0, times, where, **structure, **(tight if is_quick else settings))
-    size = known.shape[1]
-    allowed = 100 * (settings["rtol"] * abs(known).max(axis=0, initial=0) + settings["atol"][:size])
-    if is_quick and not (abs(rows[:, :size] - known) <= allowed).all():
-        rows = integration.states(fun, t0, y0, times, where, **structure, **settings, quick=False)
-    return rows
+def _solve(system: System, t0: Any, y0: Any, times: Any, settings: Settings, known: Any) -> Any:
+    """The solution with its sensitivities: by `odeint` if it is small, unless that strays from the `known` one."""
+    if settings.method != "odeint" and system.size <= integration.MOST_BANDED:
+        margin = 1 if settings.method == "LSODA" else 3  # The other methods keep a wider one than `odeint`.
+        quick = settings._replace(
+            method="odeint", rtol=max(settings.rtol / margin, 1e-13), atol=settings.atol / margin
+        )
+        rows = integration.states(system, t0, y0, times, quick)
+        allowed = 100 * (settings.rtol * abs(known).max(axis=0, initial=0) + settings.atol[: system.size])
+        if (abs(rows[:, : system.size] - known) <= allowed).all():
+            return rows
+    return integration.states(system, t0, y0, times, settings)
 
 
 def _augmented(linearized: Derived, zeros: Any, extra: tuple[Any, ...], t: Any, state: Any) -> Any:
@@ -206,7 +207,7 @@ def _along(callback: Captured, steps: Any, t: Any, state: Any, p: Any, direction
     return (1 + steps[0]) * flat(callback.at(moved)(t, rows[0] + steps[1:] @ rows[1:]))
 
 
-def _block(slope: Derived, p: Any, size: int, t: float, state: Any) -> Any:
+def _at_state(slope: Derived, p: Any, size: int, t: float, state: Any) -> Any:
     return slope(state[:size], float(t), p)
 
 
