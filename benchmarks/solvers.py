@@ -135,10 +135,10 @@ def row(label, target, op, f, p, precise=None, ode=None):
     measure, cells = error(lambda: current[0](), precise or f, p), []
     for current[0] in ways:
         off = measure()
-        cells.append(f"{fastest(current[0]) / plain:.2g} ({off:.0e})".replace("e+0", "e"))
+        cells.append(f"{fastest(current[0]) / plain:.3g} ({off:.0e})")
     cells += [""] * (3 - len(cells))
     print(
-        f"| {label} | {plain * 1e3:.2g} ms | {target} | {' | '.join(cells)} | {preparation:.1f} s |",
+        f"| {label} | {plain * 1e3:.3g} ms | {target} | {' | '.join(cells)} | {preparation:.1f} s |",
         flush=True,
     )
 

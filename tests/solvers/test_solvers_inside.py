@@ -210,7 +210,10 @@ def test_a_jump_that_moves_is_told_and_a_kink_is_right():
             0, -1
         ]
 
-    for f in (dosed, lambda a: integrate.quad(lambda t: np.where(t < a, t, 0), 0, 2)[0]):
+    def switched(start):
+        return integrate.odeint(lambda y, t: 1.0 if y[0] < 1 else 3.0, start, [0, 2])[1, 0]
+
+    for f in (dosed, switched, lambda a: integrate.quad(lambda t: np.where(t < a, t, 0), 0, 2)[0]):
         with pytest.warns(ad.AccuracyWarning, match="jump"):
             ad.derivative(f, AUTOGRAD, 0.7)
     close(ad.derivative(lambda a: integrate.quad(lambda t: max(t - a, 0), 0, 2)[0], AUTOGRAD, 0.7), -1.3)

@@ -55,8 +55,9 @@ class Root(Problem):
         square = in_y.shape[0] == in_y.shape[1]
         return -(np.linalg.solve(in_y, in_others) if square else np.linalg.pinv(in_y) @ in_others)
 
-    def precisely(self, p: Any) -> Any:
+    def precisely(self, *point: Any) -> Any:
         """One Newton step from where the derivative says that the root has gone."""
+        (p,) = point
         guess = self.matrix @ (p - self.callback.p) + self._polished[0]
         return guess - self._polished[1] @ flat(self.callback.at(p)(guess.copy()))
 
@@ -129,7 +130,7 @@ class Optimum(Root):
         )
         return np.where(is_free, slope, y - bound), rows[:, :size], in_others
 
-    def precisely(self, p: Any) -> Any:
+    def precisely(self, *point: Any) -> Any:
         return None
 
     def clipped(self, y: Any) -> Any:

@@ -164,10 +164,10 @@ class _Integral(Problem):
         integrand = functools.partial(_slopes, self.derived(value_and_jacobian, _integrand), p)
         return _integrals(integrand, a, b, self.where, options).reshape(self.y.size, -1)[:, 1:]
 
-    def precisely(self, p: Any) -> Any:
+    def precisely(self, *point: Any) -> Any:
         if self.options.get("weight"):
             return None
-        f, limits = self.callback.at(p), map(float, self.operands)
+        f, limits = self.callback.at(point[2]), map(float, point[:2])
         return integrate.quad_vec(lambda t: flat(f(t)), *limits, epsrel=1e-7, limit=200)[0]
 
 

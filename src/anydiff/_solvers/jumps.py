@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from anydiff._protocol.retries import outcome
-from anydiff._solvers.problem import Problem
+from anydiff._solvers.problem import Problem, joined
 from anydiff._values import frames
 from anydiff.errors import AccuracyWarning
 
@@ -15,21 +15,25 @@ _TOLERANCE = 0.02
 
 def check(problem: Problem) -> None:
     """If the callback has branches, hold the derivative along one direction against differences of solves."""
-    if not problem.callback.active or not (lines := problem.branches()):
+    if not (lines := problem.branches()):
         return
-    p = problem.callback.p
-    direction = np.where(p, abs(p), 1) * np.random.default_rng(0).uniform(0.5, 1, p.size)
+    rng, point = np.random.default_rng(0), [*problem.operands, problem.callback.p]
+    moving = [*problem.moving, len(point) - 1]
+    moves = [
+        np.where(np.isfinite(a), np.where(a, abs(a), 1), 0) * rng.uniform(0.5, 1, a.shape) * (i in moving)
+        for i, a in enumerate(point)
+    ]
     with np.errstate(all="ignore"):
         ys = [
-            outcome(problem.precisely, p + step * direction) for step in (-_COARSE, -_FINE, 0, _FINE, _COARSE)
+            outcome(problem.precisely, *[a + step * move for a, move in zip(point, moves, strict=True)])
+            for step in (-_COARSE, -_FINE, 0, _FINE, _COARSE)
         ]
     if not all(isinstance(y, np.ndarray) for y in ys):
         return
     far_behind, behind, here, ahead, far_ahead = np.reshape(ys, (5, -1))
     coarse, fine = (far_ahead - far_behind) / (2 * _COARSE), (ahead - behind) / (2 * _FINE)
     kink = abs(ahead - 2 * here + behind) / _FINE  # Between the one-sided slopes, any is right.
-    others = np.zeros(sum(problem.operands[i].size for i in problem.moving))
-    ours = problem.pushforward(np.append(others, direction)[None])[0]
+    ours = problem.pushforward(joined(*[moves[i] for i in moving])[None])[0]
     scale = max(abs(ours).max(), abs(fine).max(), 1e-3 * abs(here).max())
     if np.any(abs(ours - fine) > 10 * abs(coarse - fine) + kink + _TOLERANCE * scale):
         places = "\n".join(f"  branch at {line}" for line in sorted(lines)[:3])

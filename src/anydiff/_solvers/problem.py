@@ -63,8 +63,8 @@ class Problem:
     def pullback(self, seeds: Any) -> Any:
         return seeds @ self.matrix
 
-    def precisely(self, p: Any) -> Any:
-        """The answer at other parameters, to many digits. It is `None` if that cannot be had."""
+    def precisely(self, *point: Any) -> Any:
+        """The answer at other operands and parameters, to many digits. It is `None` if that cannot be had."""
         return None
 
     def derived(self, op: Callable[..., Any], form: Callable[..., Any]) -> Derived:

@@ -191,4 +191,4 @@ def _without_compiler() -> Backend | None:
 
 
 def _on_numpy(arrays: Arrays) -> list[Any]:
-    return [a if type(a) is np.ndarray else np.asarray(to_numpy(a)) for a in arrays]
+    return [a if isinstance(a, (np.ndarray, np.generic)) else np.asarray(to_numpy(a)) for a in arrays]

@@ -174,8 +174,8 @@ class States(Problem):
             total += adjoint
         return length * np.append(total[size:], self._starts @ total[:size])
 
-    def precisely(self, p: Any) -> Any:
-        (t0, y0, times), settings = self.operands, self._settings
+    def precisely(self, *point: Any) -> Any:
+        (t0, y0, times, p), settings = point, self._settings
         settings = settings._replace(rtol=min(settings.rtol, 1e-8), atol=np.minimum(settings.atol, 1e-10))
         if y0.size <= integration.MOST_BANDED:
             settings = settings._replace(method="odeint")
