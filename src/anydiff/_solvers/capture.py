@@ -226,7 +226,7 @@ class Capture:
         takes_any, is_new = not self._names.isdisjoint(_READ_ANY_NAME), False
         for owner, attributes in list(self._unnamed):
             is_copy = isinstance(owner, int)
-            takes_all = takes_any and not (is_copy and self._steps[owner].make is make.module)
+            takes_all = takes_any and not (isinstance(owner, int) and self._steps[owner].make is make.module)
             for name in list(attributes):
                 if name in self._names or takes_all or (not is_copy and name.startswith("__")):
                     item, is_new = attributes.pop(name), True

@@ -29,13 +29,13 @@ class Settings(NamedTuple):
 
 
 class System(NamedTuple):
-    """`y' = fun(t, y)`. A rough Jacobian will do: `count` times `block(t, y)` down the diagonal, then zeros."""
+    """`y' = fun(t, y)`. A rough Jacobian will do: `repeats` times `block(t, y)` down the diagonal, then zeros."""
 
     where: str
     fun: Callable[..., Any]
     block: Callable[..., Any] | None = None
     size: int = 0
-    count: int = 1
+    repeats: int = 1
 
 
 def states(system: System, t0: Any, y0: Any, times: Any, settings: Settings) -> Any:
@@ -68,7 +68,7 @@ def _by_odeint(system: System, sign: int, t0: float, y0: Any, times: Any, settin
 
 
 def _banded(system: System, sign: int, total: int) -> Callable[..., Any]:
-    size, count = system.size, system.count
+    size, count = system.size, system.repeats
 
     def jacobian(s: float, y: Any) -> Any:
         assert system.block is not None
@@ -88,7 +88,7 @@ def by_solve_ivp(system: System, t0: float, y0: Any, end: float, settings: Setti
 
     def jacobian(t: float, y: Any) -> Any:
         assert system.block is not None
-        matrix = sparse.kron(sparse.eye(system.count), sparse.csc_array(system.block(t, y)), "csc")
+        matrix = sparse.kron(sparse.eye(system.repeats), sparse.csc_array(system.block(t, y)), "csc")
         matrix.resize((len(y0), len(y0)))
         return matrix if is_large else matrix.toarray()
 

@@ -24,7 +24,7 @@ def check(problem: Problem) -> None:
         for i, a in enumerate(point)
     ]
     with np.errstate(all="ignore"):
-        ys = [
+        ys: list[Any] = [
             outcome(problem.precisely, *[a + step * move for a, move in zip(point, moves, strict=True)])
             for step in (-_COARSE, -_FINE, 0, _FINE, _COARSE)
         ]
