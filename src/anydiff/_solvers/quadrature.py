@@ -20,7 +20,7 @@ def _rules() -> tuple[list[float], Any]:
     """Gauss's and Lobatto's rules of degree 19 on [-1, 1]: a blend in which their errors cancel, and their gap."""
     gauss, gauss_weights = legendre.leggauss(10)
     polynomial = legendre.Legendre.basis(10)
-    lobatto = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
+    lobatto = np.concatenate([[-1], polynomial.deriv().roots().real, [1]])
     lobatto_weights = 2 / (110 * polynomial(lobatto) ** 2)
     lobatto[[0, -1]] *= 1 - 1e-13  # The ends show any jump that Gauss's nodes miss, but need not be defined.
     blend = np.concatenate([gauss_weights * 11 / 21, lobatto_weights * 10 / 21])
