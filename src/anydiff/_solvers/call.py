@@ -52,6 +52,8 @@ class Call:
         if self.is_traced and self.trace.recording:
             self.trace.recording.before_external(is_pure=False)
         self._result: list[Any] = []
+        if self.is_abstract and arguments.get("callback") is not None:
+            self.needs_values("has a `callback`, which is there for its effects")
 
     @property
     def callback(self) -> Any:
