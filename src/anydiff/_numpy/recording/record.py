@@ -11,7 +11,8 @@ from anydiff._numpy import escapes, front
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
 from anydiff._numpy.recording.arms import NeedsGuard
 from anydiff._numpy.recording.reads import Read
-from anydiff._numpy.recording.run import RecordedRun, UsesFramework
+from anydiff._numpy.recording.run import RecordedRun
+from anydiff._numpy.recording.state import UsesFramework
 from anydiff._numpy.trace import Contact, Trace, running
 from anydiff._program.lessons import Lessons
 from anydiff._program.program import Node, Program

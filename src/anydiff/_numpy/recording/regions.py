@@ -36,7 +36,8 @@ def is_branch(item: Any) -> bool:
 def normalized(program: Bytecode) -> list[Any]:
     """The same code without the shortcuts of each version. A test no longer makes its value a `bool` first."""
     result: list[Any] = []
-    for item in program:
+    items: list[Any] = list(program)
+    for item in items:
         name, arg = getattr(item, "name", ""), getattr(item, "arg", ())
         if is_branch(item) or name == "UNARY_NOT":
             last = result[-1]
