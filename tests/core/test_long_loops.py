@@ -149,7 +149,8 @@ def test_a_turn_may_hold_jaxs_own_control_flow(step):
         return x.sum()
 
     assert scans(lambda x: jax.value_and_grad(f)(x), X) >= 2
-    results = ad.prepare(ad.value_and_gradient, f, ad.Jax(compile=True), X)(X)
+    # In the check's plain runs, JAX would compile each `cond` by itself.
+    results = ad.prepare(ad.value_and_gradient, f, ad.Jax(compile=True, check_cuts=False), X)(X)
     with jax.disable_jit():
         for result, expected in zip(results, ad.value_and_gradient(f, ad.Jax(), X), strict=True):
             close(result, expected)

@@ -134,7 +134,7 @@ class Call:
 
     def disagreement(self, result: Any, value: Array | None = None) -> Disagreement | None:
         runs = self._runs()
-        with generators.undisturbed():
+        with generators.undisturbed(), np.errstate(all="ignore"):
             claim = self._claim(self._derivative(result), runs)
             return claim and plain_check.compare(runs, claim, value)
 
