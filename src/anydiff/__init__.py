@@ -57,6 +57,8 @@ if TYPE_CHECKING:
     from anydiff_casadi import CasADi
     from anydiff_finitediff import ComplexStep, FiniteDiff
     from anydiff_jax import Jax
+    from anydiff_mlx import MLX
+    from anydiff_tensorflow import TensorFlow
     from anydiff_torch import Torch
 else:
 
@@ -86,6 +88,8 @@ _LAZY = {
     "ComplexStep": "anydiff_finitediff",
     "FiniteDiff": "anydiff_finitediff",
     "Jax": "anydiff_jax",
+    "MLX": "anydiff_mlx",
+    "TensorFlow": "anydiff_tensorflow",
     "Torch": "anydiff_torch",
     "from_numpy": "anydiff._numpy",
     "Auto": "anydiff._composite.auto",
@@ -93,6 +97,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "MLX",
     "AccuracyWarning",
     "Auto",
     "Autograd",
@@ -114,6 +119,7 @@ __all__ = [
     "SecondOrder",
     "Sparse",
     "TangentMismatchError",
+    "TensorFlow",
     "TooLargeError",
     "Torch",
     "UnsupportedInputError",

@@ -57,7 +57,7 @@ def split(rows: Array, specs: Sequence[Spec]) -> list[Array]:
         piece = rows if whole else rows[start : start + spec.size]
         start += spec.size
         if spec.is_complex:
-            piece = piece + 1j * rows[start : start + spec.size]
+            piece = cast(piece, spec.dtype) + 1j * cast(rows[start : start + spec.size], spec.dtype)
             start += spec.size
         pieces.append(piece)
     return pieces

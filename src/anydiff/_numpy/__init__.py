@@ -6,7 +6,7 @@ fill.
 """
 
 from anydiff._numpy import functions  # noqa: F401
-from anydiff._numpy.front import from_numpy, run
+from anydiff._numpy.front import from_numpy, run, watch
 from anydiff._numpy.trace import Contact
 
-__all__ = ["Contact", "from_numpy", "run"]
+__all__ = ["Contact", "from_numpy", "run", "watch"]

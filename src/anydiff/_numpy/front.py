@@ -70,6 +70,17 @@ def run(f: Callable[..., Any], contact: Contact | None, /, *args: Any, **kwargs:
         return result_of(trace, guarded(trace, f, args, kwargs))
 
 
+@entrance
+def watch(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`f(*args, **kwargs)` on the framework's own arrays. What it does with them in NumPy keeps its derivative."""
+    arrays = [leaf for leaf in tree.flatten((args, kwargs))[0] if is_native(leaf)]
+    if not arrays:
+        return f(*args, **kwargs)
+    trace = Trace(leading(arrays))
+    with running_on(trace):
+        return _result(trace, guarded(trace, f, args, kwargs))
+
+
 class running_on:
     """The time in which `trace` is the current one. Afterwards, what the function stored holds plain values."""
 

@@ -32,7 +32,7 @@ from anydiff._numpy.values import (
     substitute,
     wrap,
 )
-from anydiff._values.arrays import owner
+from anydiff._values.arrays import cast, owner, spec_of
 
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
@@ -50,16 +50,24 @@ def _mixed(trace: Trace, a: Any, b: Any) -> tuple[Any, Any]:
     framework = trace.framework
     if not framework.traces_numpy and (owner(a) is framework or owner(b) is framework):
         trace.contact.called_framework = True
-        return _as_native(trace, a), _as_native(trace, b)
+        return _as_native(trace, a, b), _as_native(trace, b, a)
     if is_native(a) and is_native(b):
         return a, b
     a, b = (_as_numbers(trace, v) if is_native(v) or hasattr(v, "iloc") else v for v in (a, b))
     return a, b
 
 
-def _as_native(trace: Trace, value: Any) -> Any:
-    is_numpy = type(value) is Proxy or (type(value) is np.ndarray and value.dtype.kind in "biufc")
-    return lift(trace, array(value)) if is_numpy else value
+def _as_native(trace: Trace, value: Any, other: Any) -> Any:
+    """`value`, for an operation with the framework's array `other`."""
+    is_constant = type(value) is np.ndarray or (trace.framework.leaks and issubclass(type(value), np.number))
+    if type(value) is not Proxy and not (is_constant and value.dtype.kind in "biufc"):
+        return value
+    native = lift(trace, array(value))
+    # Such a framework gives constants and Python's numbers the dtype of its own array, and may mix no others.
+    if trace.framework.leaks and (is_constant or value.kind == PYTHON) and value.dtype.kind != "c":
+        spec = spec_of(other)
+        return cast(native, spec.dtype) if spec.is_inexact else native
+    return native
 
 
 def _as_numbers(trace: Trace, value: Any) -> Any:

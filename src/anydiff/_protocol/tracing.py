@@ -13,6 +13,9 @@ from anydiff.errors import DifferentiationError
 class Tracing:
     """Telling a traced array from a plain one, and a failure of tracing from any other."""
 
+    leaks = False
+    """Whether NumPy or `float` can read a traced array unnoticed. Then native code is watched by the front end."""
+
     def is_traced(self, a: Array) -> bool:
         """Whether the framework is recording what is done with `a`."""
         return self.concrete(a) is not a

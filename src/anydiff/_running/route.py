@@ -6,6 +6,7 @@
 - `mixed`: it runs on neither alone. The front end takes it, and lets it call the framework's methods too.
 - `plain`: the backend only evaluates it.
 
+If the framework `leaks`, the front end follows a native run too, so that no value leaves the trace unnoticed.
 After its first run, NumPy code skips the front end if `proof.py` shows that the result would be the same.
 """
 
@@ -69,6 +70,7 @@ class Traced:
         """Whether its last run had no values to leave where the plain call leaves some."""
         self._placement, self._lender = placement, Lender()
         self._checks_link = self._checks_cuts = getattr(backend, "check_cuts", True)
+        self._is_watched = self._checks_cuts and self.framework.leaks
         self._has_run = False
         self._proof: Proof | None = None
         self._runners: dict[tuple[Route, bool], Runner] = {}
@@ -153,6 +155,8 @@ class Traced:
         if constants and self.holds_numpy:
             constants = self._converted(constants, xs)
         runner, f = self._runner("native", bool(xs)), self.f
+        if self._is_watched:
+            f = functools.partial(_front_end().watch, f)
 
         def invoke(xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
             return call(f, [*xs, *constants])
@@ -165,7 +169,7 @@ class Traced:
 
     def direct(self) -> tuple[Callable[..., Any], Runner] | None:
         """The function in a form that takes the framework's arrays as they are, with its runner, if it has one."""
-        if self.route == "native" and not self._checks_link:
+        if self.route == "native" and not (self._checks_link or self._is_watched):
             return self.f, self._runner("native", True)
         return (self._proof.call, self._runner("native", True)) if self._proof else None
 
