@@ -11,7 +11,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from anydiff.extend import Array, Arrays, Flat, Framework, Invoke, Rule, Runner, Spec
+from anydiff.extend import Array, Arrays, Flat, Framework, Rule, Runner, Spec
 from anydiff_mlx import _host, _primitives, _tracing, _transforms
 
 _NO_MODE = re.compile(r"(jvp|vjp)\W+not (yet )?implemented|cannot calculate (jvp|vjp)", re.IGNORECASE)
@@ -76,7 +76,7 @@ class MLXFramework(Framework):
             f(xs)
             return xs[0]
 
-        with _tracing.isolated(False):
+        with _tracing.running("ours"):
             mx.vmap(run)(*batch)
 
     def scope(self, wide: bool, detached: bool = False) -> AbstractContextManager[Any]:
@@ -84,18 +84,16 @@ class MLXFramework(Framework):
         return mx.stream(mx.cpu) if is_on_gpu else super().scope(wide)
 
     def isolate(self, wide: bool) -> AbstractContextManager[Any]:
-        return _tracing.isolated()
+        return _tracing.running("isolated")
 
     def runner(self, check_cuts: bool) -> Runner:
-        def run(invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-            # A write replaces what a handle points to, so handles of its own keep `f` from the caller's arrays.
-            xs, constants = (
-                [self.copy(a) if self.owns(type(a)) else a for a in each] for each in (xs, constants)
-            )
-            return lend(invoke, xs, constants)
-
         lend = super().runner(check_cuts)
-        return run
+
+        def own(arrays: Arrays) -> Arrays:
+            """A write replaces what a handle points to, so new handles keep `f` from the caller's arrays."""
+            return [self.copy(a) if isinstance(a, mx.array) else a for a in arrays]
+
+        return lambda invoke, xs, constants: _tracing.guarded(lambda: lend(invoke, own(xs), own(constants)))
 
     def blames_trace(self, error: Exception) -> bool:
         return _tracing.lacks_value(error)

@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 
 from anydiff.extend import Array, Arrays, Framework, Rule, errors, received
-from anydiff_mlx._tracing import concrete, is_surely_traced, is_traced, isolated
+from anydiff_mlx._tracing import concrete, is_surely_traced, is_traced, running
 
 
 class _Input(mx.array):  # type: ignore[misc]
@@ -27,7 +27,7 @@ def bind(host: Framework, rule: Rule, xs: Arrays) -> Arrays:
     xs = [_Input(x) if type(x) is not _Input and is_traced(x) else x for x in xs]
     point = [x.value if type(x) is _Input else x for x in xs]
     if all(value is not None for value in point):
-        with isolated():
+        with running("isolated"):
             # MLX keeps no tape of its own, and making one would hide the traced values in a closure.
             values = received(rule.evaluate(point, () if rule.inline is host else sure), host)
     elif rule.inline is host:

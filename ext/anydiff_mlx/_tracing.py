@@ -1,8 +1,8 @@
 """Which of MLX's arrays are traced, and reading their values without harm.
 
-MLX has no type for traced arrays, only a hidden flag. Evaluating an array that lacks the flag erases its graph, and
-each transformation clears the flags that it reaches. So a value that is read after a nested transformation loses
-its outer derivative, unless it is read inside a custom pullback, where MLX keeps every graph.
+MLX has no type for traced arrays, only a hidden flag. Each transformation clears the flags that it reaches, and
+an evaluation erases the graph of all that it passes without one. So reading a value after a nested transformation
+loses the outer derivative, unless that happens inside a custom pullback, where MLX keeps every graph.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeAlias, TypeVar
 
 import mlx.core as mx
 import numpy as np
@@ -19,9 +19,11 @@ import numpy as np
 from anydiff.extend import Array, Arrays
 
 T = TypeVar("T")
+State: TypeAlias = Literal["ours", "user's", "isolated"]
+"""Whose code is running. That which is isolated has only plain inputs, whatever transformation is outside."""
 
 _ZERO = mx.array(0.0)
-_ISOLATED = contextvars.ContextVar("anydiff_mlx_isolated", default=False)
+_STATE = contextvars.ContextVar[State]("anydiff_mlx_state", default="ours")
 _constants: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -70,7 +72,7 @@ def is_surely_traced(a: Array) -> bool:
 
 def is_traced(a: Array) -> bool:
     """Since flags get cleared, any array that is not known to be constant may be traced."""
-    return is_surely_traced(a) if _ISOLATED.get() or id(a) in _constants else is_transforming()
+    return is_surely_traced(a) if _STATE.get() == "isolated" or id(a) in _constants else is_transforming()
 
 
 def constant(a: Array) -> Array:
@@ -80,13 +82,12 @@ def constant(a: Array) -> Array:
 
 
 @contextlib.contextmanager
-def isolated(is_on: bool = True) -> Iterator[None]:
-    """The time in which all inputs are plain values, whatever transformation is running outside."""
-    token = _ISOLATED.set(is_on)
+def running(state: State) -> Iterator[None]:
+    token = _STATE.set(state)
     try:
         yield
     finally:
-        _ISOLATED.reset(token)
+        _STATE.reset(token)
 
 
 def _evaluate(arrays: Arrays) -> bool:
@@ -113,12 +114,29 @@ def concrete(a: Array) -> Array | None:
     return constant(mx.array(np.asarray(readable), dtype=a.dtype))
 
 
-def preserved(results: Arrays) -> list[Array]:
-    """The results of a transformation, made safe for one around it: evaluated, and with the flag again."""
+class _Nested(BaseException):
+    """Stops the user's code before it starts a transformation. No handler of errors may catch it."""
 
-    def run() -> list[Array]:
-        flagged = [a[None][0] for a in results]
-        _evaluate(flagged)
-        return flagged
 
-    return keeping_graphs(run) if not _ISOLATED.get() and is_transforming() else list(results)
+def guarded(run: Callable[[], T]) -> T:
+    """`run()`, which is the user's code and may read any value. If it nests, it starts again and keeps graphs."""
+    if _STATE.get() != "isolated":
+        with contextlib.suppress(_Nested), running("user's"):
+            return run()
+        with running("ours"):
+            return keeping_graphs(run)
+    return run()
+
+
+def transformed(run: Callable[[], Sequence[Arrays]]) -> list[Arrays]:
+    """The lists of arrays from `run()`, which applies one of MLX's transformations."""
+    is_nested, state = is_transforming(), _STATE.get()
+    if is_nested and state == "user's":
+        raise _Nested
+    with running("ours"):
+        results = list(run())
+        if is_nested and state == "isolated":  # A flag that is left over would look like a closure's.
+            return [[a if (value := concrete(a)) is None else value for a in each] for each in results]
+    if is_nested:
+        keeping_graphs(lambda: _evaluate(results))  # Now they can be printed.
+    return results

@@ -9,13 +9,12 @@ import mlx.core as mx
 
 from anydiff.extend import Array, Arrays, Flat, errors
 from anydiff_mlx._primitives import namespace
-from anydiff_mlx._tracing import concrete, isolated, lacks_value, preserved
+from anydiff_mlx._tracing import concrete, keeping_graphs, lacks_value, running, transformed
 
 
 def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-    with isolated(False):
-        ys, dys = mx.jvp(lambda *xs: list(f(xs)), list(xs), list(dxs))
-    return preserved(ys), preserved(dys)
+    ys, dys = transformed(lambda: mx.jvp(lambda *xs: list(f(xs)), list(xs), list(dxs)))
+    return ys, dys
 
 
 def _weighted(f: Flat, xs: Arrays, weigh: Callable[[Arrays], Array]) -> tuple[Arrays, Arrays]:
@@ -25,9 +24,12 @@ def _weighted(f: Flat, xs: Arrays, weigh: Callable[[Arrays], Array]) -> tuple[Ar
         ys = list(f(xs))
         return weigh(ys), ys
 
-    with isolated(False):
+    def run() -> tuple[Arrays, Arrays]:
         (_, ys), dxs = mx.value_and_grad(objective)(list(xs))
-    return preserved(ys), preserved(dxs)
+        return ys, dxs
+
+    ys, dxs = transformed(run)
+    return ys, dxs
 
 
 def _is_real_number(ys: Arrays) -> bool:
@@ -71,20 +73,19 @@ def vmap(f: Flat, batch: Arrays) -> Arrays | None:
         return list(f([by_index.get(i) for i in range(len(batch))]))
 
     try:
-        with isolated(False):
-            results = mx.vmap(one)(*[batch[i] for i in given])
+        # Even an evaluation that fails may have erased a graph on its way.
+        return transformed(lambda: [keeping_graphs(lambda: mx.vmap(one)(*[batch[i] for i in given]))])[0]
     except (ValueError, RuntimeError, errors.UntraceableError) as error:
         # A wrapped function needs the value of each seed, and some operations cannot be mapped.
         if lacks_value(error) or "vmap" in str(error):
             return None
         raise
-    return preserved(results)
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
     def traced(*arrays: Array) -> Any:
         key = mx.random.state[0].tolist()
-        with isolated(False):
+        with running("ours"):
             results = f(*arrays)
         if mx.random.state[0].tolist() != key:
             raise errors.UntraceableError(

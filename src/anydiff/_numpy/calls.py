@@ -37,7 +37,7 @@ _SOLVERS = (
     "scipy.differentiate.",
     "scipy.odr.",
 )
-_LIKE_USERS = ("anydiff.scipy._forms", "anydiff.testing._scenarios")
+_LIKE_USERS = ("anydiff.scipy._forms", "anydiff.testing._scenarios", "anydiff.testing._promises")
 """Our own modules whose functions are differentiated, or only hand their arguments on to the user's."""
 _ON_PROXIES = ("anydiff._numpy.", "anydiff._solvers.")
 _NATIVE = ("anydiff", "framework")
