@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+collect_ignore = ["frameworks"]  # They have a tox environment of their own.
+
 if "torch" not in os.environ.get("ANYDIFF_EXPECTED", "torch").split():
     pytest_plugins = ["without_torch"]
 

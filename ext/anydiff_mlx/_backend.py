@@ -73,6 +73,6 @@ class MLX(Backend):
         if workload.callbacks:
             return "MLX cannot call Python from compiled code"
         if workload.operations > _MOST_OPERATIONS:
-            return f"MLX has no loops, and would take minutes to compile {workload.operations} operations"
+            return f"MLX has no loops, and would take minutes to compile {workload.operations:,} operations"
         # On the CPU, each run of elementwise operations takes a second of a C++ compiler.
         return Cost(2 + workload.length / 2, 1e-4 + 2e-5 * workload.operations + 2e-8 * workload.scalars)

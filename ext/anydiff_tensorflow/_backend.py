@@ -10,7 +10,7 @@ from anydiff.extend import Arrays, Backend, Cost, Flat, Linearization, Workload
 if TYPE_CHECKING:
     from anydiff_tensorflow._framework import TensorFlowFramework
 
-_MOST_LENGTH = 20_000
+_MOST_LENGTH = 4000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +72,6 @@ class TensorFlow(Backend):
 
     def cost(self, workload: Workload) -> Cost | str:
         if workload.length > _MOST_LENGTH:
-            return f"TensorFlow would take minutes to build a graph of {workload.length} operations"
+            return f"TensorFlow would take minutes to build a graph of {workload.length:,} operations"
         call = 3e-4 + 2e-5 * workload.operations + 2e-8 * workload.scalars + 1e-3 * workload.callbacks
         return Cost(5 + workload.length / 100, call)

@@ -13,6 +13,8 @@ import tensorflow as tf
 from anydiff.extend import Array, Arrays, Flat, Framework, Rule, Spec, Turn
 from anydiff_tensorflow import _host, _primitives, _tracing, _transforms
 
+_FEW_TURNS = 3
+
 
 class TensorFlowFramework(Framework):
     name = "TensorFlow"
@@ -69,7 +71,9 @@ class TensorFlowFramework(Framework):
     def scan(
         self, turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int
     ) -> tuple[Arrays, Arrays]:
-        return super().scan(turn, carried, scanned, fixed, turns)
+        if turns <= _FEW_TURNS or tf.executing_eagerly():
+            return super().scan(turn, carried, scanned, fixed, turns)
+        return _transforms.scan(turn, carried, scanned, fixed, turns)
 
     def abstract(self, f: Flat, specs: Sequence[Spec]) -> None:
         def run(*xs: Array) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from anydiff.extend import Array, Arrays, Flat
+from anydiff.extend import Array, Arrays, Flat, Turn
 from anydiff_tensorflow._primitives import namespace_for
 
 _FEWEST_MAPPED = 32
@@ -88,6 +88,23 @@ def vmap(f: Flat, batch: Arrays) -> Arrays | None:
 
     mapped = tf.vectorized_map(one, given, warn=False)
     return [mapped.get(k) for k in range(lengths[0])]
+
+
+def scan(turn: Turn, carried: Arrays, scanned: Arrays, fixed: Arrays, turns: int) -> tuple[Arrays, Arrays]:
+    def column(a: Array) -> Any:
+        return tf.TensorArray(a.dtype, turns, element_shape=a.shape, clear_after_read=False)
+
+    def body(t: Array, carried: Arrays, columns: Any) -> Any:
+        carried, outputs = turn(carried, [each.read(t) for each in rows], fixed)
+        return t + 1, list(carried), [each.write(t, a) for each, a in zip(columns, outputs, strict=True)]
+
+    rows = [column(a[0]).unstack(a) for a in scanned]
+    carried, outputs = turn(carried, [a[0] for a in scanned], fixed)  # It shows what the outputs are.
+    start = tf.constant(1), list(carried), [column(a).write(0, a) for a in outputs]
+    _, last, columns = tf.while_loop(lambda t, *_: t < turns, body, start, maximum_iterations=turns)
+    return last, [
+        tf.ensure_shape(each.stack(), (turns, *a.shape)) for each, a in zip(columns, outputs, strict=True)
+    ]
 
 
 def jit(f: Callable[..., Any]) -> Callable[..., Any]:
