@@ -93,7 +93,7 @@ def running(state: State) -> Iterator[None]:
 def _evaluate(arrays: Arrays) -> bool:
     try:
         mx.eval(*arrays)
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         if lacks_value(error):
             return False
         raise
@@ -101,12 +101,12 @@ def _evaluate(arrays: Arrays) -> bool:
 
 
 def lacks_value(error: Exception) -> bool:
-    return "during function transformations" in str(error)
+    return "during function transformations" in str(error) or "without a primitive" in str(error)
 
 
 def concrete(a: Array) -> Array | None:
     if not is_traced(a):
-        return a
+        return a if id(a) in _constants or _evaluate([a]) else None  # It may be left over from a compilation.
     # NumPy has no bfloat16.
     readable = a.astype(mx.float32) if a.dtype == mx.bfloat16 else a
     if not keeping_graphs(lambda: _evaluate([readable])):
@@ -128,13 +128,15 @@ def guarded(run: Callable[[], T]) -> T:
     return run()
 
 
-def transformed(run: Callable[[], Sequence[Arrays]]) -> list[Arrays]:
-    """The lists of arrays from `run()`, which applies one of MLX's transformations."""
+def transformed(run: Callable[[Arrays], Sequence[Arrays]], xs: Arrays) -> list[Arrays]:
+    """The lists of arrays from `run(xs)`, which applies one of MLX's transformations."""
     is_nested, state = is_transforming(), _STATE.get()
     if is_nested and state == "user's":
         raise _Nested
+    # An input that has lost its flag would be cut from the outer transformation.
+    flagged = keeping_graphs(lambda: [x[None][0] for x in xs]) if is_nested else list(xs)
     with running("ours"):
-        results = list(run())
+        results = list(run(flagged))
         if is_nested and state == "isolated":  # A flag that is left over would look like a closure's.
             return [[a if (value := concrete(a)) is None else value for a in each] for each in results]
     if is_nested:

@@ -13,7 +13,7 @@ from anydiff_mlx._tracing import concrete, keeping_graphs, lacks_value, running,
 
 
 def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
-    ys, dys = transformed(lambda: mx.jvp(lambda *xs: list(f(xs)), list(xs), list(dxs)))
+    ys, dys = transformed(lambda xs: mx.jvp(lambda *xs: list(f(xs)), xs, list(dxs)), xs)
     return ys, dys
 
 
@@ -24,11 +24,11 @@ def _weighted(f: Flat, xs: Arrays, weigh: Callable[[Arrays], Array]) -> tuple[Ar
         ys = list(f(xs))
         return weigh(ys), ys
 
-    def run() -> tuple[Arrays, Arrays]:
-        (_, ys), dxs = mx.value_and_grad(objective)(list(xs))
+    def run(xs: Arrays) -> tuple[Arrays, Arrays]:
+        (_, ys), dxs = mx.value_and_grad(objective)(xs)
         return ys, dxs
 
-    ys, dxs = transformed(run)
+    ys, dxs = transformed(run, xs)
     return ys, dxs
 
 
@@ -74,7 +74,9 @@ def vmap(f: Flat, batch: Arrays) -> Arrays | None:
 
     try:
         # Even an evaluation that fails may have erased a graph on its way.
-        return transformed(lambda: [keeping_graphs(lambda: mx.vmap(one)(*[batch[i] for i in given]))])[0]
+        return transformed(
+            lambda rows: [keeping_graphs(lambda: mx.vmap(one)(*rows))], [batch[i] for i in given]
+        )[0]
     except (ValueError, RuntimeError, errors.UntraceableError) as error:
         # A wrapped function needs the value of each seed, and some operations cannot be mapped.
         if lacks_value(error) or "vmap" in str(error):

@@ -27,6 +27,7 @@ class TensorFlow(Backend):
     __module__ = "anydiff_tensorflow"  # The name under which it is pickled.
     name: ClassVar[str] = "tensorflow"
     requires: ClassVar[str] = "tensorflow"
+    companions: ClassVar[tuple[str, ...]] = ("keras", "tf_keras")
     by_default: ClassVar[bool] = False
 
     mode: Literal["auto", "forward", "reverse"] = "auto"

@@ -19,6 +19,7 @@ _FEW_TURNS = 3
 class TensorFlowFramework(Framework):
     name = "TensorFlow"
     leaks = True
+    exits = frozenset({"numpy_function"})
 
     # For the backend, which reaches them without importing the framework itself.
     linearize = staticmethod(_transforms.linearize)

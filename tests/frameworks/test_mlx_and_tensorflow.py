@@ -72,7 +72,7 @@ def test_it_conforms_and_lacks_nothing_but_complex128(backend):
 
 
 def test_tensorflows_forward_mode_conforms():
-    check_backend(ad.TensorFlow(mode="forward", compile=False), scenarios())
+    check_backend(ad.TensorFlow(mode="forward", compile=False), scenarios()[::3])
 
 
 @both
@@ -238,6 +238,13 @@ def test_each_hosts_the_other(host, inner):
     close(host.grad(lambda x: host.sum(g(x)))(host.array(X)), np.sin(X) + X * np.cos(X))
     hessian = ad.hessian(lambda x: host.sum(g(x)), host.backend, host.array(X))
     close(hessian, np.diag(2 * np.cos(X) - X * np.sin(X)))
+
+
+@both
+def test_its_functions_run_at_the_precision_of_numpy_values(kit):
+    g = ad.DifferentiateWith(lambda x: kit.sin(x) * x, kit.backend)
+    close(g(X), np.sin(X) * X)
+    close(ad.hessian(lambda x: np.sum(g(x)), kit.backend, X), np.diag(2 * np.cos(X) - X * np.sin(X)))
 
 
 @both

@@ -78,7 +78,7 @@ def watch(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return f(*args, **kwargs)
     trace = Trace(leading(arrays))
     with running_on(trace):
-        return _result(trace, guarded(trace, f, args, kwargs))
+        return result_of(trace, guarded(trace, f, args, kwargs))
 
 
 class running_on:

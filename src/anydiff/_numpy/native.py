@@ -13,7 +13,7 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
-from anydiff._numpy.values import INERT, array, as_numpy, find, is_native, lift, load, trace_of
+from anydiff._numpy.values import INERT, array, as_numpy, find, fixed, is_native, lift, load, trace_of
 from anydiff._protocol.arrays import dtype_name
 from anydiff._protocol.framework import Framework
 from anydiff._values import tree
@@ -47,8 +47,13 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
     contact.called_framework = True
     is_own = not module or module.partition(".")[0].removesuffix("lib") == _package(framework)
-    if is_own and name in _CONSTRUCTORS and args and find(args[0]) is not None:
+    if is_own and framework.leaks and not contact.lenient and dtype_name(trace.like.dtype) == "float64":
+        args = [lift(trace, a) if _is_plain_float64(a) else a for a in args]  # It might narrow them.
+    is_constructor = name in _CONSTRUCTORS or (name == "constant" and framework.leaks)
+    if is_own and is_constructor and args and find(args[0]) is not None:
         return _constructed(trace, *args, **kwargs)
+    if is_own and name in framework.exits:
+        fixed((args, kwargs), f"{framework.name}'s {name}")
     if name == "is_tensor" and not is_native(args[0]):
         contact.asked_for_native = True
         return False
@@ -61,6 +66,10 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
 @functools.cache
 def _package(framework: Framework) -> str | None:
     return framework.host().requires
+
+
+def _is_plain_float64(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.float64) and value.dtype == np.float64 and find(value) is None
 
 
 def _holds_proxies(value: Any) -> bool:

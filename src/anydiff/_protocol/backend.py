@@ -47,6 +47,8 @@ class Backend:
     """Its name in specs."""
     requires: ClassVar[str | None] = None
     """The module that must be installed."""
+    companions: ClassVar[tuple[str, ...]] = ()
+    """Other packages that are written for its arrays, which the NumPy front end leaves as they are."""
     exact: ClassVar[bool] = True
     """False if it only evaluates `f` on plain arrays, the first time at `xs` itself."""
     prefers: ClassVar[Mode] = "reverse"

@@ -15,6 +15,8 @@ class Tracing:
 
     leaks = False
     """Whether NumPy or `float` can read a traced array unnoticed. Then native code is watched by the front end."""
+    exits: frozenset[str] = frozenset()
+    """The names of its own functions that drop a derivative without saying so. The front end refuses them."""
 
     def is_traced(self, a: Array) -> bool:
         """Whether the framework is recording what is done with `a`."""

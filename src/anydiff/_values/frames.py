@@ -27,7 +27,7 @@ def origin(module: str, file: str = "<frozen>") -> Origin:
     top = module.partition(".")[0]
     if top.partition("_")[0] == "anydiff":
         return "anydiff"
-    if any(top.removesuffix("lib") == backend.requires for backend in registered().values()):
+    if any(top.removesuffix("lib") in (each.requires, *each.companions) for each in registered().values()):
         return "framework"
     if top in sys.stdlib_module_names and (
         top == "builtins" or file.startswith(("<frozen", sys.base_prefix))
