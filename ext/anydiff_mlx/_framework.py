@@ -51,7 +51,7 @@ class MLXFramework(Framework):
         return mx.array(a) if self.is_traced(a) else _tracing.constant(mx.array(a))
 
     def ones_like(self, a: Array) -> Array:
-        return mx.ones(a.shape, a.dtype)
+        return _transforms.Ones(mx.ones(a.shape, a.dtype))
 
     def astype(self, a: Array, dtype: str) -> Array:
         return a.astype(_primitives.dtype_named(dtype))

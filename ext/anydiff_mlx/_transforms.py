@@ -12,6 +12,10 @@ from anydiff_mlx._primitives import namespace
 from anydiff_mlx._tracing import concrete, keeping_graphs, lacks_value, running, transformed
 
 
+class Ones(mx.array):  # type: ignore[misc]
+    """The seed of a gradient. Not multiplying by it saves a small compiled call a quarter of its time."""
+
+
 def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
     ys, dys = transformed(lambda xs: mx.jvp(lambda *xs: list(f(xs)), xs, list(dxs)), xs)
     return ys, dys
@@ -48,7 +52,7 @@ def linearize(f: Flat, xs: Arrays) -> tuple[Arrays, Flat, Flat]:
     def pull(dys: Arrays) -> Arrays:
         given = [i for i, dy in enumerate(dys) if dy is not None]
         if given == [0] and _is_real_number(ys):
-            return [(dys[0] * dx).astype(dx.dtype) for dx in gradient]
+            return gradient if type(dys[0]) is Ones else [(dys[0] * dx).astype(dx.dtype) for dx in gradient]
         again, dxs = _weighted(f, xs, lambda ys: sum(mx.real(mx.sum(mx.conj(dys[i]) * ys[i])) for i in given))
         _check_same(ys, again)
         return dxs

@@ -212,10 +212,10 @@ def test_a_custom_gradient_in_numpy_is_not_lost_in_forward_mode():
 
 @both
 def test_it_hosts_wrappers_under_its_own_transformations(kit):
-    x, cube = kit.array(X), cube_rule()
+    x, ones, cube = kit.array(X), kit.array(np.ones(3)), cube_rule()
     black_box = ad.DifferentiateWith(lambda x: opaque(x) ** 3, ad.FiniteDiff())
-    for g, tolerance in ((cube, 1e-12), (lambda x: cube(x, kit.array(X) / x0), 1e-12), (black_box, 1e-5)):
-        x0, gradient = kit.array(X), kit.grad(lambda x, g=g: kit.sum(g(x) * x))
+    for g, tolerance in ((cube, 1e-12), (lambda x: cube(x, ones * ones), 1e-12), (black_box, 1e-5)):
+        gradient = kit.grad(lambda x, g=g: kit.sum(g(x) * x))
         close(gradient(x), 4 * X**3, tolerance)
         close(kit.grad(lambda x, gradient=gradient: kit.sum(gradient(x)))(x), 12 * X**2, tolerance)
 

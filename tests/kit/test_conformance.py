@@ -1,12 +1,13 @@
 """Every backend passes the scenarios, and `check_backend` notices one that does not."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
 
 import anydiff as ad
-from anydiff.extend import Backend
+from anydiff.extend import PRIMITIVES, Backend, Framework
 from anydiff.testing import Scenario, assert_agree, check_backend, scenarios
 from support import EXACT
 
@@ -59,7 +60,7 @@ def refused(report):
     ids=str,
 )
 def test_a_backend_passes_every_scenario_prepared_and_not(backend):
-    report = check_backend(backend)
+    report = check_backend(backend, scenarios())
     assert len(report.rows) == 2 * len(scenarios())
     assert not refused(report)
 
@@ -145,8 +146,69 @@ class Stale(PullbackOnly):
 )
 def test_a_faulty_backend_fails(backend, complaint):
     with pytest.raises(AssertionError, match=complaint) as caught:
-        check_backend(backend)
+        check_backend(backend, scenarios())
     assert not caught.value.report.ok
+
+
+class Altered:
+    """A namespace with some functions replaced, or taken away where they are `None`."""
+
+    def __init__(self, xp, changes):
+        self._xp, self._changes = xp, changes
+
+    def __getattr__(self, name):
+        if (found := self._changes[name] if name in self._changes else getattr(self._xp, name)) is None:
+            raise AttributeError(name)
+        return found
+
+
+def failures_with(monkeypatch, backend, **members):
+    """The text of the report, and its failed rows, once the framework has these members."""
+    for name, member in members.items():
+        monkeypatch.setattr(backend.load_framework(), name, member)
+    monkeypatch.setattr("anydiff.testing._scenarios.scenarios", list)
+    with pytest.raises(AssertionError) as caught:
+        check_backend(backend)
+    text = str(caught.value)
+    return text, re.findall(r"^  (\S.*?)  +FAILED", text, re.M)
+
+
+def with_functions(monkeypatch, **changes):
+    own = ad.Autograd.load_framework().namespace
+    return failures_with(monkeypatch, ad.Autograd(), namespace=lambda like: Altered(own(like), changes))
+
+
+def test_each_primitive_has_a_row():
+    text = str(check_backend("autograd"))
+    dtypes = ["bool", "int64", "float32", "float64"]
+    assert [name for name in PRIMITIVES if f"primitive `{name}` " not in text] == dtypes
+    assert "missing" not in text.lower()
+
+
+def test_a_missing_primitive_is_named(monkeypatch):
+    text, failed = with_functions(monkeypatch, log1p=None, atan2=None)
+    assert "lacks these primitives: atan2, log1p." in text and "primitive `log1p`" in failed
+
+
+def test_a_primitive_that_loses_its_derivative_fails(monkeypatch):
+    _, failed = with_functions(monkeypatch, log=lambda x: np.log(ad.stop_gradient(x)))
+    assert "primitive `log`" in failed and "primitive `sqrt`" not in failed
+
+
+def test_a_host_that_loses_the_second_order_fails(monkeypatch):
+    framework = ad.Autograd.load_framework()
+    own = framework.primitive
+
+    def primitive(rule, xs):
+        return own(rule, [*map(framework.concrete, xs)] if rule.is_linear else xs)
+
+    _, failed = failures_with(monkeypatch, ad.Autograd(), primitive=primitive)
+    assert len(failed) == 3 and all(label.startswith("hosting") for label in failed)
+
+
+def test_a_backend_that_misses_a_cut_fails(monkeypatch):
+    text, failed = failures_with(monkeypatch, ad.Torch(), runner=Framework().runner)
+    assert "a trace cut by `item`" in failed and "Framework.leaks" in text
 
 
 def test_a_scenario_of_ones_own_pins_structure_and_aux():

@@ -44,7 +44,10 @@ def test_it_is_found_by_its_entry_point_and_passes_check_backend(tmp_path):
     code = """if True:
         import anydiff as ad
         assert "dual" in [backend.name for backend in ad.available_backends()]
-        report = ad.testing.check_backend("dual")
+        missing = str(ad.testing.check_backend("dual")).splitlines()[-1]
+        assert missing.startswith("Missing:") and "`exp`" in missing and "hosting" in missing
+        assert "`sin`" not in missing
+        report = ad.testing.check_backend("dual", ad.testing.scenarios())
         assert all("cannot host" in str(row.exception) for row in report.rows if row.exception)
         print(len(report.rows) - 2 * len(ad.testing.scenarios()), sum(bool(r.exception) for r in report.rows))
     """
