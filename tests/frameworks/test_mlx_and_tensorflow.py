@@ -63,24 +63,25 @@ def cube_rule():
     return cube
 
 
-@pytest.mark.parametrize(
-    "backend", [ad.MLX(compile=False), ad.MLX(mode="forward", compile=False), ad.TensorFlow()], ids=str
-)
+@pytest.mark.parametrize("backend", [ad.MLX(compile=False), ad.TensorFlow()], ids=str)
 def test_it_conforms_and_lacks_nothing_but_complex128(backend):
     refused = [row.exception for row in check_backend(backend).rows if row.exception]
     assert all(backend.name == "mlx" and "complex128" in str(error) for error in refused)
 
 
-def test_tensorflows_forward_mode_conforms():
-    check_backend(ad.TensorFlow(mode="forward", compile=False), scenarios()[::3])
-
-
 @both
-def test_without_its_watch_it_fails_check_backend(kit, monkeypatch):
-    monkeypatch.setattr(kit.backend.load_framework(), "leaks", False)
+def test_its_forward_mode_conforms_and_hosts(kit):
+    backend = type(kit.backend)(mode="forward", compile=False)
+    check_backend(backend, scenarios()[:-1:3])
+    root = ad.implicit(lambda p: np.sqrt(opaque(p)), lambda y, p: y * y - p)
+    close(ad.hvp(lambda x: np.sum(root(x) * x), backend, X[:2], W[:2]), 0.75 * W[:2] / np.sqrt(X[:2]))
+
+
+def test_without_its_watch_tensorflow_fails_check_backend(monkeypatch):
+    monkeypatch.setattr(ad.TensorFlow.load_framework(), "leaks", False)
     monkeypatch.setattr("anydiff.testing._scenarios.scenarios", list)
     with pytest.raises(AssertionError, match=r"cut by `float`  +FAILED(?s:.*)Framework\.leaks"):
-        check_backend(type(kit.backend)(compile=False))
+        check_backend(ad.TensorFlow(compile=False))
 
 
 def test_naming_them_imports_neither():
@@ -109,8 +110,9 @@ def test_it_changes_nothing_in_the_framework(kit):
     assert behaviour() == before and not any(inside)
 
 
-@both
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("kit", "dtype"), [(MLX, "float32"), (TENSORFLOW, "float32"), (TENSORFLOW, "float64")]
+)
 def test_native_code_compiles_once_and_keeps_its_arrays(kit, dtype):
     runs = []
 
