@@ -4,10 +4,12 @@ On the CPU, MLX runs a C++ compiler for each new kernel, so few of these tests c
 """
 
 import math
+import operator
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -177,6 +179,7 @@ def test_a_long_loop_runs_uncompiled_on_mlx():
         lambda kit, x: np.dot(W, np.array(kit.sin(x))),
         lambda kit, x: sum(float(w) * math.sin(x[i]) for i, w in enumerate(W)),
         lambda kit, x: sum(w * float(kit.sin(x)[i]) for i, w in enumerate(W)),
+        lambda kit, x: sum([np.float64(0), kit.sum(operator.mul(W, kit.sin(x)))]),
         lambda kit, x: kit.sum(W * kit.sin(x)) if x[0] < 1 else x[0],
     ],
 )
@@ -210,6 +213,29 @@ def test_a_custom_gradient_in_numpy_is_not_lost_in_forward_mode():
 
     backend, x = ad.TensorFlow(check_cuts=False), tf.constant(X)
     close(ad.pushforward(lambda x: double(x) + x, backend, x, tf.constant(W)), 3 * W)
+
+
+@both
+def test_another_thread_is_refused(kit):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ad.UntraceableError, match="another thread"):
+        ad.gradient(lambda x: x[0] + sum(pool.map(np.sin, x)), kit.backend, X)
+
+
+@pytest.mark.parametrize(("kit", "other"), [(MLX, TENSORFLOW), (TENSORFLOW, MLX)], ids=["mlx", "tensorflow"])
+def test_another_frameworks_function_is_refused_and_auto_takes_that_framework(kit, other):
+    def f(x):
+        return x[0] + float(other.sum(other.sin(x)))
+
+    with pytest.raises(ad.UntraceableError):
+        ad.gradient(f, kit.backend, X)
+    close(ad.gradient(f, ad.Auto(), X), np.cos(X) + np.array([1, 0, 0]))
+
+
+@both
+def test_a_sparse_jacobian(kit):
+    x, backend = np.arange(1.0, 21.0), ad.Sparse(type(kit.backend)(compile=False))
+    jacobian = ad.prepare(ad.jacobian, lambda x: x[1:] * x[:-1], backend, x)(2 * x)
+    close(jacobian.toarray(), 2 * (np.diag(x[1:], 0) @ np.eye(19, 20) + np.diag(x[:-1]) @ np.eye(19, 20, 1)))
 
 
 @both

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from anydiff._numpy import table, text
+from anydiff._numpy import leaks, table, text
 from anydiff._numpy.escapes import touch, touch_within
 from anydiff._numpy.functions import creation, methods, python, sparse, ufunc_methods
 from anydiff._numpy.functions.sampling import SAMPLERS
@@ -59,6 +59,10 @@ def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if (trace := running.trace) is None:
         return function
+    if trace.framework.leaks and id(function) in leaks.IN_PYTHON:
+        return rewritten(leaks.IN_PYTHON[id(function)])
+    if trace.framework.leaks and leaks.starts_thread(function):
+        return leaks.without_traced(trace, function, reaches_proxy)
     resolved = _resolve(function)
     if trace.formatted and text.may_parse(function):
         resolved = text.guard_parser(function, resolved)

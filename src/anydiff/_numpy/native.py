@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import leaks
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import INERT, array, as_numpy, find, fixed, is_native, lift, load, trace_of
@@ -45,10 +46,13 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
     if trace.recording:
         trace.recording.call_framework()
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
+    package = module.partition(".")[0].removesuffix("lib")
+    is_own = not module or package == _package(framework)
+    if not is_own:
+        leaks.check_foreign(trace, package, name, (args, kwargs))
+    elif framework.leaks and not contact.lenient:
+        args = leaks.at_full_precision(trace, args)
     contact.called_framework = True
-    is_own = not module or module.partition(".")[0].removesuffix("lib") == _package(framework)
-    if is_own and framework.leaks and not contact.lenient and dtype_name(trace.like.dtype) == "float64":
-        args = [lift(trace, a) if _is_plain_float64(a) else a for a in args]  # It might narrow them.
     is_constructor = name in _CONSTRUCTORS or (name == "constant" and framework.leaks)
     if is_own and is_constructor and args and find(args[0]) is not None:
         return _constructed(trace, *args, **kwargs)
@@ -66,10 +70,6 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
 @functools.cache
 def _package(framework: Framework) -> str | None:
     return framework.host().requires
-
-
-def _is_plain_float64(value: Any) -> bool:
-    return type(value) in (np.ndarray, np.float64) and value.dtype == np.float64 and find(value) is None
 
 
 def _holds_proxies(value: Any) -> bool:

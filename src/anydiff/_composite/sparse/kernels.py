@@ -221,4 +221,7 @@ class Entries:
         xp = namespace_of(*batches)
         # Joined to the others, the check's seed would make the compiler store them all.
         checked: Array = matrix.times(self.coloring.sweeps[0].mode, check[None], True)
-        return [xp.concat([xp.reshape(batch, (-1,)) for batch in batches])[slots], checked[0]]
+        flat, framework = xp.concat([xp.reshape(batch, (-1,)) for batch in batches]), framework_of(check)
+        if framework.jit_takes_numpy:
+            return [flat[slots], checked[0]]
+        return [xp.take(flat, framework.adopt(slots, framework.device(flat)), axis=0), checked[0]]
