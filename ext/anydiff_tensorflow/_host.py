@@ -23,7 +23,7 @@ def bind(host: Framework, rule: Rule, xs: Arrays) -> Arrays:
     # Nobody knows yet what a graph will be differentiated in, so each further input gets a term of its own.
     watched = tuple(i for i in moving if is_recorded(xs[i]))
     groups = [group for group in (watched, *((i,) for i in moving if i not in watched)) if group]
-    point = xs
+    point: Arrays = xs
     if tf.executing_eagerly():
         point = [*map(host.concrete, xs)]
         values = received(rule.evaluate(point, watched), host)

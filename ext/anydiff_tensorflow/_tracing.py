@@ -28,7 +28,7 @@ def is_traced(a: Array) -> bool:
 
 
 def outside_graphs() -> AbstractContextManager[Any]:
-    return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()  # type: ignore[no-any-return]
+    return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
 
 
 def concrete(a: Array) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,18 +42,27 @@ def _shaped(a: Array, like: Array) -> Array:
 def linearize(f: Flat, xs: Arrays) -> tuple[Arrays, Flat, Flat]:
     """TensorFlow's own forward mode builds a graph for each operation, so the pushforward is the pullback's."""
     ys, pull = _record(f, xs)
-    rng, recorded = np.random.default_rng(0), []
+
+    def record() -> tuple[Arrays, Arrays, Flat]:
+        rng = np.random.default_rng(0)  # Any seeds will do, since the pullback is linear.
+        dys = [tf.constant(rng.uniform(1, 2, tuple(y.shape)), y.dtype) for y in ys]
+        return dys, *_record(pull, dys)
+
+    once = functools.cache(record)
 
     def push(dxs: Arrays) -> Arrays:
-        if not recorded or not tf.executing_eagerly():
-            dys = [tf.constant(rng.uniform(1, 2, tuple(y.shape)), y.dtype) for y in ys]
-            found = dys, *_record(pull, dys)
-            if not tf.executing_eagerly():
-                return found[2](dxs)
-            recorded.extend(found)
-        dys, cotangents, transposed = recorded
-        tangents = transposed(dxs)
-        _check_adjoint(_terms(dys, tangents), _terms(cotangents, dxs))
+        """A custom gradient that computes outside TensorFlow would be missing from it, which must be noticed."""
+        if tf.executing_eagerly():
+            dys, cotangents, transposed = once()
+            tangents = transposed(dxs)
+            is_whole = _have_one_sum(_terms(dys, tangents), _terms(cotangents, dxs))
+        else:
+            graph = tf.compat.v1.get_default_graph()
+            before = len(graph.get_operations())
+            tangents = record()[2](dxs)
+            is_whole = all(operation.type != "PyFunc" for operation in graph.get_operations()[before:])
+        if not is_whole:
+            raise LookupError("No gradient defined for the gradient of an operation.")
         return tangents
 
     return ys, push, pull
@@ -68,11 +78,9 @@ def _terms(first: Arrays, second: Arrays) -> Array:
     return np.concatenate([np.zeros(0, np.float32), *((a.conj() * b).real for a, b in pairs)])
 
 
-def _check_adjoint(left: Array, right: Array) -> None:
-    """A custom gradient that computes outside TensorFlow would be missing from the pushforward."""
+def _have_one_sum(left: Array, right: Array) -> bool:
     with np.errstate(all="ignore"):
-        if abs(left.sum() - right.sum()) > 0.01 * (abs(left).sum() + abs(right).sum()) + 1e-5:
-            raise LookupError("No gradient defined for the gradient of an operation.")
+        return not abs(left.sum() - right.sum()) > 0.01 * (abs(left).sum() + abs(right).sum()) + 1e-5
 
 
 def vmap(f: Flat, batch: Arrays) -> Arrays | None:

@@ -3,6 +3,7 @@
 On the CPU, MLX runs a C++ compiler for each new kernel, so few of these tests compile on it.
 """
 
+import functools
 import math
 import operator
 import pickle
@@ -212,7 +213,8 @@ def test_a_custom_gradient_in_numpy_is_not_lost_in_forward_mode():
         return 2 * x, lambda dy: tf.numpy_function(lambda dy: 2 * dy, [dy], dy.dtype)
 
     backend, x = ad.TensorFlow(check_cuts=False), tf.constant(X)
-    close(ad.pushforward(lambda x: double(x) + x, backend, x, tf.constant(W)), 3 * W)
+    for push in (functools.partial, ad.prepare):
+        close(push(ad.pushforward, lambda x: double(x) + x, backend)(x, tf.constant(W)), 3 * W)
 
 
 @both
