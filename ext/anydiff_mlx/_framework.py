@@ -48,7 +48,8 @@ class MLXFramework(Framework):
         return np.asarray(a if value is None else value)
 
     def copy(self, a: Array) -> Array:
-        return mx.array(a) if self.is_traced(a) else _tracing.constant(mx.array(a))
+        handle = a.reshape(a.shape)  # A write replaces what a handle points to, so the data need no copy.
+        return handle if self.is_traced(a) else _tracing.constant(handle)
 
     def ones_like(self, a: Array) -> Array:
         return _transforms.Ones(mx.ones(a.shape, a.dtype))
@@ -90,7 +91,6 @@ class MLXFramework(Framework):
         lend = super().runner(check_cuts)
 
         def own(arrays: Arrays) -> Arrays:
-            """A write replaces what a handle points to, so new handles keep `f` from the caller's arrays."""
             return [self.copy(a) if isinstance(a, mx.array) else a for a in arrays]
 
         return lambda invoke, xs, constants: _tracing.guarded(lambda: lend(invoke, own(xs), own(constants)))

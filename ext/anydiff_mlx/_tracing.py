@@ -134,7 +134,8 @@ def transformed(run: Callable[[Arrays], Sequence[Arrays]], xs: Arrays) -> list[A
     if is_nested and state == "user's":
         raise _Nested
     # An input that has lost its flag would be cut from the outer transformation.
-    flagged = keeping_graphs(lambda: [x[None][0] for x in xs]) if is_nested else list(xs)
+    is_lost = is_nested and not all(map(has_flag, xs))
+    flagged = keeping_graphs(lambda: [x[None][0] for x in xs]) if is_lost else list(xs)
     with running("ours"):
         results = list(run(flagged))
         if is_nested and state == "isolated":  # A flag that is left over would look like a closure's.
