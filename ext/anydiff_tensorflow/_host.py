@@ -68,7 +68,7 @@ def _is_unused(host: Framework, dy: Array) -> bool:
     return not is_traced(dy) and not np.any(host.export(dy))
 
 
-def _call_back(rule: Rule, xs: Arrays) -> Arrays:
+def _call_back(rule: Rule, xs: Arrays) -> list[Array]:
     specs = rule.outputs()
 
     def evaluate(*arrays: Array) -> Arrays:
