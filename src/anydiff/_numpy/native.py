@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy import leaks
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
-from anydiff._numpy.values import INERT, array, as_numpy, find, is_native, lift, load, trace_of
+from anydiff._numpy.values import INERT, array, as_numpy, find, fixed, is_native, lift, load, trace_of
 from anydiff._protocol.arrays import dtype_name
 from anydiff._protocol.framework import Framework
 from anydiff._values import tree
@@ -45,10 +46,18 @@ def call_framework(function: Callable[..., Any], module: str, args: Any, kwargs:
     if trace.recording:
         trace.recording.call_framework()
     framework, contact, name = trace.framework, trace.contact, getattr(function, "__name__", "")
+    package = module.partition(".")[0].removesuffix("lib")
+    is_own = not module or package == _package(framework)
+    if not is_own:
+        leaks.check_foreign(trace, package, name, (args, kwargs))
+    elif framework.leaks and not contact.lenient:
+        args = leaks.at_full_precision(trace, args)
     contact.called_framework = True
-    is_own = not module or module.partition(".")[0].removesuffix("lib") == _package(framework)
-    if is_own and name in _CONSTRUCTORS and args and find(args[0]) is not None:
+    is_constructor = name in _CONSTRUCTORS or (name == "constant" and framework.leaks)
+    if is_own and is_constructor and args and find(args[0]) is not None:
         return _constructed(trace, *args, **kwargs)
+    if is_own and name in framework.exits:
+        fixed((args, kwargs), f"{framework.name}'s {name}")
     if name == "is_tensor" and not is_native(args[0]):
         contact.asked_for_native = True
         return False
