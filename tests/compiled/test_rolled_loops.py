@@ -70,6 +70,15 @@ def triangle(x, n):
     return total
 
 
+def all_pairs(x, n):
+    points, total = np.sin(np.arange(n // 2) * x[0]), 0.0
+    for i in range(len(points)):
+        own = points[i]
+        for j in range(i + 1, len(points)):
+            total = 0.99 * total + np.exp(-x[1] * (own - points[j]) ** 2)
+    return total
+
+
 def stencil(x, n):
     u = np.zeros((7, 8))
     u[...] = np.outer(np.arange(7), np.cos(np.arange(8) * x[0]))
@@ -79,7 +88,7 @@ def stencil(x, n):
     return np.sum(u**2)
 
 
-LOOPS = [over_data, with_gaps, appends, writes_rows, sweeps, triangle, stencil]
+LOOPS = [over_data, with_gaps, appends, writes_rows, sweeps, triangle, all_pairs, stencil]
 
 
 @pytest.mark.parametrize("f", LOOPS)

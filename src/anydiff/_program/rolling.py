@@ -58,10 +58,28 @@ class _Roller:
         while self._waiting and self._waiting[-1].starts[0] < stop:
             loop = self._waiting.pop()
             if start <= loop.starts[0] and loop.starts[-1] <= stop:
+                self._flatten(loop)
                 nodes += self._log[start : loop.starts[0]]
                 nodes += self._loop(loop)
                 start = loop.starts[-1]
         return [*nodes, *self._log[start:stop]]
+
+    def _flatten(self, loop: Marks) -> None:
+        """If `loop` only runs an inner one whose length changes, take that one's turns as its own, and pad nothing."""
+        (first, *_, last), inner = loop.starts, list[Marks]()
+        for each in reversed(self._waiting):
+            if each.starts[0] >= last:
+                break
+            inner.append(each)
+        if not inner or any(each.site != inner[0].site or each.site not in self._padded for each in inner):
+            return
+        edges = [first, *(edge for each in inner for edge in (each.starts[0], each.starts[-1])), last]
+        gaps = [self._log[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+        if (
+            sum(not all(map(is_view, gap)) for gap in gaps) <= 2
+        ):  # Its first and last inner loops may be unmarked.
+            loop.starts = sorted({*loop.starts, *(start for each in inner for start in each.starts)})
+            del self._waiting[-len(inner) :]
 
     def link(self, node: Node, out: list[Node], inside: set[Node] | None) -> None:
         """Add `node` to `out`, after those of its floating operands whose arrays are `inside`, or all of them."""

@@ -108,7 +108,7 @@ def _either(a: Any, b: Any, wins: Proxy) -> Proxy:
     first, second = lift(trace, a, dtype), lift(trace, b, dtype)
     shared = trace.xp.where(is_tie.native, 0.5 * (first + second), first) if dtype.kind == "f" else first
     value = Proxy(trace, trace.xp.where(wins.native, second, shared), dtype)
-    if Proxy is not type(a) or Proxy is not type(b):
+    if not trace.is_hasty and (type(a) is not Proxy or type(b) is not Proxy):
         value.is_constant = wins.native if type(a) is Proxy else ~(wins.native | is_tie.native)
     return value
 

@@ -84,9 +84,11 @@ _READ_ONLY_TYPES = (types.ModuleType, type, tuple, str, int, float, complex, ran
 JOURNALLED = (list, dict, collections.deque)
 """What their methods do in an arm can be taken back."""
 
+Identity = tuple[str, str, Any]
+"""A function's module, its name, and the object whose method it is."""
 
-def _identify(function: Any) -> tuple[str, str, Any]:
-    """Its package, its name, and the object whose method it is."""
+
+def identify(function: Any) -> Identity:
     this = getattr(function, "__self__", None)
     is_method = this is not None and not isinstance(this, (types.ModuleType, type))
     module = getattr(type(this) if is_method else function, "__module__", None)
@@ -94,21 +96,21 @@ def _identify(function: Any) -> tuple[str, str, Any]:
     return str(module).lstrip("_"), getattr(function, "__name__", ""), this
 
 
-def is_unrepeatable(function: Any, args: Any, kwargs: Any) -> bool:
+def is_unrepeatable(identity: Identity, args: Any, kwargs: Any) -> bool:
     """Whether it reads a clock, a file or the system's randomness."""
-    module, name, _ = _identify(function)
+    module, name, _ = identity
     if name in _SEEDED:
         return all(value is None for value in (*args, *kwargs.values()))
     return name in _UNREPEATABLE or (module.partition(".")[0] in _UNREPEATABLE_MODULES and name != "sleep")
 
 
-def may_draw(function: Any) -> bool:
-    module, name, _ = _identify(function)
+def may_draw(identity: Identity) -> bool:
+    module, name, _ = identity
     return "random" in module or name == "rvs"
 
 
 def only_computes(function: Any, args: Any, kwargs: Any) -> bool:
-    module, name, this = _identify(function)
+    module, name, this = identify(function)
     if isinstance(this, JOURNALLED):
         return True
     if type(this) is Proxy:  # Its writes are made under a `where`.

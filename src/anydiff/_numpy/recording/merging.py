@@ -84,16 +84,20 @@ class Merger:
 
     def _numbers(self, a: Any, b: Any) -> Any:
         trace, kinds = self._trace, {_kind(a), _kind(b)}
-        dtypes = result_type(a), result_type(b)
+        dtypes = [np.dtype(type(v)) if type(v) in PYTHON_NUMBERS else v.dtype for v in (a, b)]
         if ARRAY not in kinds and Proxy not in (type(a), type(b)) and type(a) is type(b) and a == b:
             return a
         is_mixed = dtypes[0] != dtypes[1] and (ARRAY in kinds or np.dtype(bool) in dtypes)
-        if is_mixed or np.shape(a) != np.shape(b) or (ARRAY in kinds and len(kinds) > 1):
+        if (
+            is_mixed
+            or getattr(a, "shape", ()) != getattr(b, "shape", ())
+            or (ARRAY in kinds and len(kinds) > 1)
+        ):
             raise TypeError
-        dtype = result_type(a, b)
+        dtype = dtypes[0] if dtypes[0] == dtypes[1] else result_type(a, b)
         value = trace.xp.where(self._truth, lift(trace, a, dtype), lift(trace, b, dtype))
         merged = Proxy(trace, value, dtype, min(kinds))
-        if dtype.kind == "f" and (type(a) is Proxy) != (type(b) is Proxy):
+        if dtype.kind == "f" and not trace.is_hasty and (type(a) is Proxy) != (type(b) is Proxy):
             merged.is_constant = ~self._truth if type(a) is Proxy else self._truth
         if merged.kind == ARRAY:
             self._watch_writes(merged.shared(), [a, b])

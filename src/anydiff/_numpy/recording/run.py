@@ -57,14 +57,16 @@ class RecordedRun(Accesses):
         if getattr(function, "__name__", "") in _ONLY_ADD:
             self.reads.take_back(getattr(function, "__self__", None))
 
+        identity = effects.identify(function)
+
         def call(*args: Any, **kwargs: Any) -> Any:
             if function in (getattr, hasattr) and isinstance(args[1], str):
                 self.read_attribute(*args[:2])
             if function is len and calls.is_users(own := getattr(type(args[0]), "__len__", None)):
                 return calls.callee(own)(*args)
-            if effects.is_unrepeatable(function, args, kwargs):
+            if effects.is_unrepeatable(identity, args, kwargs):
                 self.unrepeatable = f"it calls `{name_of(function)}` at {running_line().place}"
-            if self.first_draw is None and effects.may_draw(function):
+            if self.first_draw is None and effects.may_draw(identity):
                 self.first_draw = running_line()
             if self.branches:
                 self._check_pure(function, args, kwargs)
