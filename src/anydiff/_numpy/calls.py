@@ -21,7 +21,7 @@ from anydiff._numpy.native import call_anydiff, call_framework, reaches_proxy
 from anydiff._numpy.proxy import Proxy, Route
 from anydiff._numpy.rewrite import Rewriter
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, find, fixed, on_concrete, substitute
+from anydiff._numpy.values import array, find, fixed, is_sparse, on_concrete, substitute
 from anydiff._values import frames
 from anydiff._values.frames import origin, public_name
 
@@ -97,7 +97,7 @@ def _resolve(function: Any) -> Any:
             return function
         if isinstance(function.__self__, (np.random.Generator, np.random.RandomState)):
             return _compiled(function)
-        if sparse.is_sparse(function.__self__) and (method := sparse.method(function)):
+        if is_sparse(function.__self__) and (method := sparse.method(function)):
             return method
         return functools.partial(callee(function.__func__), function.__self__)
     if cls is functools.partial:

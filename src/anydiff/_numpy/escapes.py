@@ -12,7 +12,7 @@ import numpy as np
 
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import Trace, running
-from anydiff._numpy.values import INERT
+from anydiff._numpy.values import INERT, is_sparse
 
 CONTAINERS = (list, dict, collections.deque)
 ABSENT = object()
@@ -76,6 +76,10 @@ def restore(trace: Trace) -> None:
     # The ids of the objects that have lost an attribute. Lists come last, so that none keeps such a new record.
     incomplete = set()
     for container, before in sorted(trace.touched.values(), key=lambda pair: isinstance(pair[1], list)):
+        if is_sparse(container):
+            if _plain(container, trace) is ABSENT:  # Its indices go back with its values.
+                vars(container).update(before)
+            continue
         now = contents_of(container)
         if isinstance(now, list):
             if not INERT.issuperset(map(type, now)):
@@ -121,6 +125,9 @@ def _plain(value: Any, trace: Trace, depth: int = 0) -> Any:
         return ABSENT
     if depth > _MAX_DEPTH:
         return value
+    if is_sparse(value):
+        rows = value.data.tolist() if value.format == "lil" else None
+        return ABSENT if _plain([vars(value), rows], trace) is ABSENT else value
     is_record = cls is types.SimpleNamespace or (dataclasses.is_dataclass(cls) and hasattr(value, "__dict__"))
     container = vars(value) if is_record else value
     if not isinstance(container, (list, tuple, dict, collections.deque)):

@@ -13,9 +13,10 @@ import numpy as np
 
 from anydiff._numpy import text, ties
 from anydiff._numpy.escapes import CONTAINERS, touch
+from anydiff._numpy.functions import sparse
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.functions.methods import set_flat
-from anydiff._numpy.functions.sparse import is_sparse, sparse_operator
+from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.rewrite import Hooks
 from anydiff._numpy.trace import Trace, running
@@ -125,9 +126,9 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
                 return apply(a, substitute(b, Proxy.shown))
             if prefix and isinstance(a, CONTAINERS):
                 touch(a)
-            if find(operands) is not None or is_sparse(a) or is_sparse(b):
-                if is_sparse(a) or is_sparse(b):
-                    return apply(a, b) if find(operands) is None else sparse_operator(name, a, b)
+            if sparse.takes(a, b):
+                return sparse.binary(name, a, b, bool(prefix)) if reaches_proxy(operands) else apply(a, b)
+            if find(operands) is not None:
                 a, b = _mixed(trace, a, b)
             if is_native(a) or is_native(b) or (type(a) is not type(b) and issubclass(type(b), type(a))):
                 return apply(a, b)
@@ -145,6 +146,9 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             return _as_python(apply, operands[0], operands[1], value) if is_number else value
 
         return checked if name in _PARTIAL else hook
+
+    def negative(a: Any) -> Any:
+        return own() if type(a) not in _PLAIN and (own := method(a, "__neg__")) else -a
 
     def subscript(operands: Any) -> Any:
         a, key = operands
@@ -214,4 +218,6 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
         for symbol, name in _OPERATORS.items()
         for suffix, prefix in (("", ""), ("=", "i"))
     }
-    return Hooks(load, callee, attribute, assigned, store, iterable, {**operators, "[]": subscript})
+    return Hooks(
+        load, callee, attribute, assigned, store, iterable, {**operators, "[]": subscript, "neg": negative}
+    )

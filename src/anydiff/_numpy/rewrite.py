@@ -41,7 +41,7 @@ class Hooks(NamedTuple):
     store: Callable[[Any], Any]
     iterable: Callable[[Any], Any]
     operators: Mapping[str, Callable[[Any], Any]]
-    """By symbol, such as `"+="`, with `"[]"` for subscripts."""
+    """By symbol, such as `"+="`, with `"[]"` for subscripts and `"neg"` for the unary minus."""
 
 
 class Rewritten(NamedTuple):
@@ -121,6 +121,8 @@ class Rewriter:
             return [("LOAD_CONST", attribute), ("BUILD_TUPLE", 2), *self._attribute, *_null(is_method)]
         if name == "LOAD_SUPER_ATTR":
             return [(name, (False, *arg[1:])), *_null(arg[0])]
+        if name == "UNARY_NEGATIVE":
+            return self._operators["neg"]
         if name == "GET_ITER":
             return [*self._iterable, same]
         if name == "STORE_ATTR":

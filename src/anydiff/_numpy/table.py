@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from anydiff._numpy import refusals
+from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.signatures import NO_VALUE, Binder
 from anydiff._numpy.values import find, known, substitute
@@ -32,6 +33,8 @@ class Entry(NamedTuple):
     rule: Callable[..., Any] | None
     compiles: bool
     """False if it needs the values, as for a result whose shape depends on them."""
+    on_holders: bool = False
+    """Whether proxies may be within its arguments, as in a sparse matrix. Its rule then takes the call as it is."""
 
 
 ENTRIES: dict[str, Entry] = {}
@@ -46,9 +49,17 @@ SOLVERS: dict[str, Callable[..., Any]] = {}
 _SOLVER_MODULES = ("scipy.integrate.", "scipy.optimize.", "anydiff.scipy.")
 
 
-def add(module: str, names: str, rule: Any, kind: Kind = "rule", *, compiles: bool = True) -> None:
+def add(
+    module: str,
+    names: str,
+    rule: Any,
+    kind: Kind = "rule",
+    *,
+    compiles: bool = True,
+    on_holders: bool = False,
+) -> None:
     for name in names.split():
-        entry = ENTRIES[f"{module}.{name}"] = Entry(f"{module}.{name}", kind, rule, compiles)
+        entry = ENTRIES[f"{module}.{name}"] = Entry(f"{module}.{name}", kind, rule, compiles, on_holders)
         _waiting.setdefault(module, []).append(entry)
 
 
@@ -95,9 +106,18 @@ def _bind_imported() -> None:
                 except AttributeError:
                     continue  # Not in this version of the library.
                 function = function.__func__ if inspect.ismethod(function) else function
-                extended = extend(function, entry.rule, entry.name) if entry.rule else None
-                _bound[id(function)] = function, entry, extended
+                _bound[id(function)] = function, entry, _extended(function, entry)
             del _waiting[module]
+
+
+def _extended(function: Any, entry: Entry) -> Callable[..., Any] | None:
+    if (own := entry.rule) is None:
+        return None
+    if not entry.on_holders:
+        return extend(function, own, entry.name)
+    return lambda *args, **kwargs: (own if reaches_proxy((*args, *kwargs.values())) else function)(
+        *args, **kwargs
+    )
 
 
 def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -25,6 +26,18 @@ _MAX_DEPTH = 32
 def is_native(value: object) -> bool:
     """Whether `value` is an array of a framework other than NumPy."""
     return type(value) is not Proxy and owner(value) not in (None, NUMPY)
+
+
+def is_sparse(value: object) -> bool:
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and isinstance(value, (module.sparray, module.spmatrix))
+
+
+class Labelled:
+    """A proxy with a meaning beyond its numbers, which NumPy's functions take no notice of."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
 
 
 def load(value: Any) -> Any:
@@ -94,6 +107,9 @@ def find(value: Any, depth: int = 0) -> Proxy | None:
         value = value.values()
     elif cls is slice:
         value = (value.start, value.stop, value.step)
+    elif isinstance(value, Labelled):
+        _note_labels()
+        return find(value.array)
     elif not isinstance(value, (list, tuple)):
         return wrap(value) if running.trace and is_native(value) else None
     if depth < _MAX_DEPTH and not (len(value) > 8 and INERT.issuperset(map(type, value))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 import sys
@@ -12,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.escapes import touch
+from anydiff._numpy.functions import sparse
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
+from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, is_real, lift, load, result_type, where_kept
+from anydiff._numpy.values import array, dummy, entries, find, is_real, is_sparse, known, lift, load, result_type, where_kept
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)
@@ -72,7 +75,20 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is Proxy and items.ndim and len(items):
         total = np.sum(items, 0)
         return total if type(start) is int and start == 0 else start + total
-    return builtins.sum(items if type(items) is np.ndarray else map(load, items), start)
+    if type(items) is np.ndarray:
+        return builtins.sum(items, start)
+    items = list(map(load, items))
+    if any(map(is_sparse, items)) and reaches_proxy(items):
+        return functools.reduce(functools.partial(sparse.binary, "add"), items, start)
+    return builtins.sum(items, start)
+
+
+def _abs(value: Any, /) -> Any:
+    return (
+        Proxy.handle("python", value.__abs__)()
+        if type(value) is not Proxy and is_sparse(value)
+        else abs(value)
+    )
 
 
 def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..., Any]:
@@ -140,6 +156,7 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
     id(setattr): lambda target, name, value, /: setattr(touch(target), name, value),
     id(sum): _sum,
+    id(abs): _abs,
     id(max): _extreme(max, operator.gt, operator.lt, np.max),
     id(min): _extreme(min, operator.lt, operator.gt, np.min),
     id(np.errstate): _errstate,
@@ -157,6 +174,8 @@ def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in self.excluded]
     arrays = np.broadcast_arrays(*[array(given[key]) for key in mapped])
+    if mapped and not arrays[0].size:  # NumPy calls nothing, or raises for want of `otypes`.
+        return self(*known(args), **known(kwargs))
     values = []
     for row in zip(*[a.reshape(-1).tolist() for a in arrays], strict=True):
         now = {**given, **dict(zip(mapped, row, strict=True))}

@@ -13,6 +13,7 @@ import numpy as np
 from anydiff._numpy.functions.indexing import getitem, move
 from anydiff._numpy.functions.linalg import adjoint, eigenpairs, from_triangle, norm, svd_like, undefined
 from anydiff._numpy.functions.shared import finite, held, holds, peek
+from anydiff._numpy.functions.systems import FEW_UNKNOWNS, Solver, solve_in_bands
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.values import array, concrete, inexact
@@ -118,10 +119,39 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any, check_finite: Any = True) -> Any
     count, n = ab.shape[-2:]
     if count != below + above + 1:
         raise ValueError("the number of diagonals does not fit")
-    i, j = np.indices((n, n))
-    band = above + i - j
-    dense = np.where((band >= 0) & (band < count), getitem(ab, (..., band % count, j)), 0)
-    return np.linalg.solve(dense, _operand(b, check_finite))
+    b = _operand(b, check_finite)
+    if n <= FEW_UNKNOWNS:
+        i, j = np.indices((n, n))
+        band = above + i - j
+        return np.linalg.solve(
+            np.where((band >= 0) & (band < count), getitem(ab, (..., band % count, j)), 0), b
+        )
+    if b.shape[-min(b.ndim, 2)] != n:
+        raise ValueError("the shapes do not fit")
+    return _over_batches(lambda ab, b: solve_in_bands(below, above, ab, b, _banded_lu), (ab, 2), (b, 2))
+
+
+def _banded_lu(below: int, above: int, bands: Any) -> Solver:
+    factorize, substitute = _scipy("get_lapack_funcs")(("gbtrf", "gbtrs"), (bands,))
+    padded = np.zeros((below + len(bands), bands.shape[1]), bands.dtype, order="F")  # Pivoting fills it.
+    padded[below:] = bands
+    factors, pivots, info = factorize(padded, below, above, overwrite_ab=True)
+    if info:
+        raise np.linalg.LinAlgError("singular matrix")
+    return lambda b, adjoint: substitute(factors, below, above, b, pivots, trans=2 * adjoint)[0]
+
+
+@rule("solveh_banded", MODULE)
+def solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: Any = True) -> Any:
+    ab = _operand(ab, check_finite)
+    if (known := peek(ab)) is not None:
+        _scipy("cholesky_banded")(known, lower=lower, check_finite=False)  # Raises unless it is definite.
+    width = ab.shape[-2] - 1
+    given = [ab[..., k if lower else width - k, :] for k in range(width + 1)]
+    mirrored = [np.roll(np.conj(band), k if lower else -k, -1) for k, band in enumerate(given)]
+    upper, under = (mirrored, given) if lower else (given, mirrored)
+    bands = np.stack([*upper[:0:-1], np.real(given[0]), *under[1:]], -2)
+    return solve_banded((width, width), bands, b, check_finite)
 
 
 @rule("cholesky", MODULE)
@@ -370,3 +400,7 @@ def expm(A: Any) -> Any:
         if type(needed) is Proxy
         else value
     )
+
+
+for _package in ("scipy._lib", "scipy._external"):  # SciPy's portable code calls LAPACK by this copy.
+    add(f"{_package}.array_api_compat.numpy.linalg", "solve", lambda x1, x2: np.linalg.solve(x1, x2))

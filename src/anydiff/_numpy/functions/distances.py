@@ -1,4 +1,4 @@
-"""Distances, and evaluating constant splines."""
+"""`scipy.spatial.distance`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.indexing import getitem
 from anydiff._numpy.functions.shared import peek
 from anydiff._numpy.table import rule
 from anydiff._numpy.values import array, inexact
@@ -44,19 +43,3 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     if a.ndim == 2:
         return a[np.triu_indices(len(a), 1)]
     return np.append(np.zeros(1, a.dtype), a)[sys.modules[DISTANCE].squareform(np.arange(1, len(a) + 1))]
-
-
-@rule("PPoly.__call__", "scipy.interpolate")
-def evaluate_spline(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-    """`CubicSpline`, `PchipInterpolator` and `Akima1DInterpolator` inherit it."""
-    interpolate = sys.modules["scipy.interpolate"]
-    if not isinstance(self, interpolate.PPoly) or self.x[0] > self.x[-1] or self.axis:
-        raise TypeError("only piecewise polynomials along the first axis, with ascending knots")
-    x, knots, coefficients = inexact(x), self.x, self.derivative(nu).c
-    extrapolate = self.extrapolate if extrapolate is None else extrapolate
-    if extrapolate == "periodic":
-        x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
-    piece = np.clip(np.searchsorted(knots, x, "right") - 1, 0, len(knots) - 2)
-    shape = x.shape + (1,) * (coefficients.ndim - 2)
-    y = np.polyval(getitem(coefficients, (slice(None), piece)), np.reshape(x - getitem(knots, piece), shape))
-    return y if extrapolate else np.where(np.reshape((x < knots[0]) | (x > knots[-1]), shape), np.nan, y)
