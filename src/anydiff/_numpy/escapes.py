@@ -78,7 +78,7 @@ def restore(trace: Trace) -> None:
     for container, before in sorted(trace.touched.values(), key=lambda pair: isinstance(pair[1], list)):
         if is_sparse(container):
             if _plain(container, trace) is ABSENT:  # Its indices go back with its values.
-                vars(container).update(before)
+                put(container, before)
             continue
         now = contents_of(container)
         if isinstance(now, list):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.indexing import getitem
 from anydiff._numpy.functions.splines.shared import (
     MODULE,
     column,
@@ -14,6 +13,7 @@ from anydiff._numpy.functions.splines.shared import (
     evaluated,
     if_ascending,
     periodic_integral,
+    picked,
     plain,
     plain_knots,
     read,
@@ -37,7 +37,7 @@ def basis(t: Any, k: int, x: Any, at: Any, nu: int = 0) -> Any:
     """For each point, a row of the derivatives `nu` of the basis functions from `at - k` to `at` (de Boor)."""
     if nu > k:
         return np.zeros((len(x), k + 1))
-    near, x, none = getitem(t, at[:, None] + np.arange(1 - k, k + 1)), x[:, None], np.zeros((len(x), 1))
+    near, x, none = picked(t, at[:, None] + np.arange(1 - k, k + 1)), x[:, None], np.zeros((len(x), 1))
     values = none + 1
     for degree in range(1, k + 1):
         left, right = near[:, k - degree : k], near[:, k : k + degree]
@@ -49,7 +49,7 @@ def basis(t: Any, k: int, x: Any, at: Any, nu: int = 0) -> Any:
 
 def _at(t: Any, c: Any, k: int, x: Any, nu: int = 0) -> Any:
     at = interval(t, k, x)
-    near = getitem(c, at[:, None] + np.arange(-k, 1))
+    near = picked(c, at[:, None] + np.arange(-k, 1))
     return np.sum(column(basis(t, k, x, at, nu), near.ndim) * near, 1)
 
 
@@ -134,7 +134,7 @@ def _default_knots(x: Any, k: int, bc_type: Any, has_conditions: bool) -> Any:
     if bc_type == "periodic" and k > 1:
         period = x[:-1] if k % 2 else np.concatenate([x[:1], middles[:-1]])
         turns, places = np.divmod(np.arange(-k, len(x) + k), len(period))
-        return getitem(period, places) + turns * (x[-1] - x[0])
+        return picked(period, places) + turns * (x[-1] - x[0])
     skipped = 1 if has_conditions else (k + 1) // 2
     inner = (x if k % 2 or has_conditions else middles)[skipped:-skipped]
     return np.concatenate([np.repeat(x[:1], k + 1), inner, np.repeat(x[-1:], k + 1)])

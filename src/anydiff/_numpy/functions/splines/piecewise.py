@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy.functions.indexing import getitem
+from anydiff._numpy.functions.shared import held
 from anydiff._numpy.functions.splines.shared import (
     column,
     double,
     evaluated,
     periodic_integral,
+    picked,
     plain,
     plain_knots,
     read,
@@ -41,9 +42,11 @@ def _horner(c: Any, offsets: Any) -> Any:
 
 
 def _at(c: Any, knots: Any, x: Any) -> Any:
-    sign = np.where(knots[-1] < knots[0], -1.0, 1.0)
-    piece = np.clip(np.searchsorted(sign * knots, sign * x, "right") - 1, 0, len(knots) - 2)
-    return _horner(getitem(c, (slice(None), piece)), x - getitem(knots, piece))
+    sign = np.sign(held(knots[-1] - knots[0]))  # They may descend.
+    piece = (
+        np.searchsorted(sign * knots[1:-1], sign * x, "right") if len(knots) > 2 else np.zeros(len(x), int)
+    )
+    return _horner(np.swapaxes(picked(np.swapaxes(c, 0, 1), piece), 0, 1), x - picked(knots, piece))
 
 
 def _derived(c: Any, knots: Any, nu: int) -> Any:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.escapes import touch
-from anydiff._numpy.functions.indexing import scatter_add
+from anydiff._numpy.functions.indexing import getitem, scatter_add
 from anydiff._numpy.functions.shared import peek
 from anydiff._numpy.functions.sparse import solvers, storage
 from anydiff._numpy.functions.systems import FEW_UNKNOWNS
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add
-from anydiff._numpy.values import array, load
+from anydiff._numpy.values import array, lift, load, result
 
 MODULE = "scipy.interpolate"
 
@@ -77,6 +77,15 @@ def if_ascending(x: Any) -> Any:
 def column(a: Any, ndim: int) -> Any:
     """`a` with axes of length one added at the end, up to `ndim`."""
     return np.reshape(a, np.shape(a) + (1,) * (ndim - np.ndim(a)))
+
+
+def picked(a: Any, indices: Any) -> Any:
+    """`a[indices]`, without the operations that a compiled program spends on checking the bounds."""
+    if type(indices) is not Proxy:
+        return getitem(a, indices)
+    trace = indices.tracing
+    rows = trace.xp.take(lift(trace, a), indices.reshape(-1).native, axis=0)
+    return result(trace, rows).reshape(indices.shape + a.shape[1:])
 
 
 def evaluated(spline: Any, x: Any, extrapolate: Any, ends: tuple[Any, Any], formula: Any) -> Any:
