@@ -25,7 +25,7 @@ from anydiff._values.arrays import add, cast, convert, dense, namespace_of, spec
 from anydiff._values.describe import a_type, name_of
 from anydiff._values.layout import read_output
 from anydiff._wrappers.backend_rule import BackendRule
-from anydiff._wrappers.linear_solve import System
+from anydiff._wrappers.linear_solve import Method, System
 from anydiff._wrappers.rule import Derivative, apply, present
 from anydiff._wrappers.wrapped_function import WrappedFunction, run_flat
 from anydiff._wrappers.wrapper import P, R, Wrapper, WrapperCall
@@ -41,16 +41,24 @@ class Implicit(Wrapper[P, R]):
         residual: Callable[..., Any],
         backend: Backend | None,
         output_like: Any,
+        linear_solver: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(solver, output_like, backend)
         if not callable(residual):
             raise UnsupportedInputError(
                 f"The residual is {a_type(residual)}.", "Pass a function `(y, p, *args)`."
             )
-        self._residual = residual
+        if not (linear_solver is None or callable(linear_solver)):
+            raise UnsupportedInputError(
+                f"The linear solver is {a_type(linear_solver)}.", "Pass a function `(A, b) -> x`."
+            )
+        self._residual, self._method = residual, Method(linear_solver)
 
     def _rebuilt(self) -> tuple[Any, ...]:
-        rebuild = functools.partial(implicit, backend=self._backend, output_like=self._output_like)
+        options = {"backend": self._backend, "output_like": self._output_like}
+        if self._method.linear_solver:
+            options["linear_solver"] = self._method.linear_solver
+        rebuild = functools.partial(implicit, **options)
         return rebuild, (self._f, self._residual)
 
     def _title(self) -> str:
@@ -64,7 +72,7 @@ class Implicit(Wrapper[P, R]):
     def _build(self, call: WrapperCall, arrays: Arrays) -> tuple[Rule, WrappedFunction]:
         solver = Evaluated(call.now(self._f), [NUMPY], call.placement.x64)
         body = WrappedFunction(solver, call.arguments, call.inputs, call.placement.real)
-        return _Root(body, call.now(self._residual), self._backend, call), body
+        return _Root(body, call.now(self._residual), self._backend, call, self._method), body
 
 
 @public
@@ -74,6 +82,7 @@ def implicit(
     *,
     backend: BackendSpec | None = None,
     output_like: Any = None,
+    linear_solver: Callable[[Any, Any], Any] | None = None,
 ) -> Implicit[P, R]:
     """Differentiate `y = solver(p, *args)` through the equations `residual(y, p, *args) = 0`.
 
@@ -85,13 +94,16 @@ def implicit(
         residual: Gets `y` and `p` as the arrays of the backend that differentiates it.
         backend: That backend. By default it is the host.
         output_like: An example of `y`, or a function from the arguments to one, for use under `jax.jit`.
+        linear_solver: `(A, b) -> x`, or `(x, info)` as from SciPy's `cg`. `A` is the residual's Jacobian in `y`, or
+            its transpose: a SciPy sparse array, or a `LinearOperator` if it is large and dense.
 
     >>> import anydiff as ad, math
     >>> root = ad.implicit(math.sqrt, lambda y, p: y**2 - p)
     >>> float(ad.derivative(root, ad.Torch(), 4.0))
     0.25
     """
-    return Implicit(solver, residual, None if backend is None else registry.backend(backend), output_like)
+    inner = None if backend is None else registry.backend(backend)
+    return Implicit(solver, residual, inner, output_like, linear_solver)
 
 
 class _Root(Rule):
@@ -105,8 +117,10 @@ class _Root(Rule):
         residual: Callable[..., Any],
         backend: Backend | None,
         call: WrapperCall,
+        method: Method,
     ) -> None:
         super().__init__(call.inputs)
+        self._method = method
         self._solver, self._residual, self._backend, self._call = solver, residual, backend, call
         self._made: _Equations | None = None
 
@@ -125,7 +139,8 @@ class _Root(Rule):
 
     def _equations(self, host: Framework) -> _Equations:
         if self._made is None:
-            self._made = _Equations(self._residual, self._backend or host.host(), self._solver, self._call)
+            backend = self._backend or host.host()
+            self._made = _Equations(self._residual, backend, self._solver, self._call, self._method)
         return self._made
 
     def pushforward(self, host: Framework, xs: Arrays, ys: Arrays, dxs: Arrays) -> Arrays:
@@ -149,9 +164,15 @@ class _Equations:
     """The residual as a rule of `(*ys, *xs)`, with results shaped like the unknowns."""
 
     def __init__(
-        self, residual: Callable[..., Any], backend: Backend, solver: WrappedFunction, call: WrapperCall
+        self,
+        residual: Callable[..., Any],
+        backend: Backend,
+        solver: WrappedFunction,
+        call: WrapperCall,
+        method: Method,
     ) -> None:
         assert solver.layout is not None
+        self._method = method
         self._y, self._solver, self.call, self._name = solver.layout, solver, call, name_of(residual)
         self.specs = self._y.specs[: self._y.active]
         self.unknowns = tuple(range(len(self.specs)))
@@ -209,7 +230,9 @@ class _Equations:
             return columns.T if transposed else columns
 
         x64 = self.call.placement.x64
-        system = System(product, matrix, size, float(np.finfo(float if x64 else np.float32).eps))
+        system = System(
+            product, matrix, size, float(np.finfo(float if x64 else np.float32).eps), self._method
+        )
         # A Newton step measures the residual in the units of y, however the equations are scaled.
         step = np.abs(system.solve(residual, rtol=1e-2))
         sizes = np.abs(_vector(point[: len(self.specs)], self.specs))

@@ -48,7 +48,7 @@ class Sparse(Composite):
             raise BackendConfigError("Sparse cannot wrap another Sparse.", "Wrap the backend inside it.")
         if pattern is not None:
             require_scipy("Sparse")
-            from anydiff._composite.sparse.patterns import read
+            from anydiff._kernels.sparsity.patterns import read
 
             pattern = read(pattern)
         object.__setattr__(self, "backend", inner)
@@ -81,7 +81,7 @@ class Sparse(Composite):
     def to_dict(self) -> dict[str, Any]:
         spec: dict[str, Any] = {"name": self.name, "backend": self.backend.to_dict()}
         if self.pattern is not None:
-            from anydiff._composite.sparse.patterns import to_spec
+            from anydiff._kernels.sparsity.patterns import to_spec
 
             spec["pattern"] = to_spec(self.pattern)
         return spec

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._composite.sparse.derivative import LinearMap, Point, raveled
-from anydiff._composite.sparse.patterns import with_data
+from anydiff._kernels.sparsity.patterns import with_data
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
 

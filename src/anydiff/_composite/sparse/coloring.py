@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydiff._composite.sparse import greedy, patterns
-from anydiff._composite.sparse.patterns import Pattern
 from anydiff._kernels.linear import OTHER
+from anydiff._kernels.sparsity import greedy, patterns
+from anydiff._kernels.sparsity.patterns import Pattern
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anydiff._composite.sparse import patterns
 from anydiff._composite.sparse.derivative import Point
 from anydiff._composite.sparse.kernels import form_of
-from anydiff._composite.sparse.patterns import Pattern
 from anydiff._composite.sparse.runs import Outcome, read_outcome, running
 from anydiff._kernels import stencils
 from anydiff._kernels.first_order import Evaluate, Function, Results
+from anydiff._kernels.sparsity import patterns
+from anydiff._kernels.sparsity.patterns import Pattern
 from anydiff._protocol.arrays import Array, Arrays
 from anydiff._protocol.backend import Backend
 from anydiff._values.arrays import spec_of

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anydiff._calls.operation import Inputs, Report
-from anydiff._composite.sparse import check, patterns
+from anydiff._composite.sparse import check
 from anydiff._composite.sparse.coloring import Sweep, color_hessian, color_jacobian
 from anydiff._composite.sparse.derivative import Point
 from anydiff._composite.sparse.entrywise import Entrywise, Found
 from anydiff._composite.sparse.kernels import Entries
-from anydiff._composite.sparse.patterns import Pattern
 from anydiff._composite.sparse.runs import FormChanged, Outcome, read_outcome, running
 from anydiff._kernels import basis
+from anydiff._kernels.sparsity import patterns
+from anydiff._kernels.sparsity.patterns import Pattern
 from anydiff._protocol.arrays import Array
 
 _CONSTANT_SEEDS = 2**20

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from anydiff._calls.operation import Inputs, Operation
-from anydiff._composite.sparse import check, patterns
+from anydiff._composite.sparse import check
 from anydiff._composite.sparse.backend import Sparse
 from anydiff._composite.sparse.derivative import LinearMap, Point
-from anydiff._composite.sparse.detection import Search, pattern_near, unreported
+from anydiff._composite.sparse.detection import pattern_near, probed, unreported
 from anydiff._composite.sparse.entrywise import Entrywise, Found
 from anydiff._composite.sparse.evaluation import Assembled, Evaluation
-from anydiff._composite.sparse.patterns import Pattern
 from anydiff._composite.sparse.runs import FormChanged
+from anydiff._kernels.sparsity import patterns
+from anydiff._kernels.sparsity.patterns import Pattern
+from anydiff._kernels.sparsity.search import Search
 from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Array
 from anydiff._protocol.backend import Mode
@@ -138,7 +140,7 @@ class SparseOperation(Operation):
         for draw in _DRAWS:
             if not len(suspects):
                 break
-            search = Search(point, evaluation.mode, floor, counts_nan=True, draw=draw)
+            search = Search(probed(point), evaluation.mode, floor, counts_nan=True, draw=draw)
             missing = search.run(suspects) > evaluation.coloring.pattern
             if missing.nnz and self._given is not None:
                 raise _not_covered(missing, point.call)

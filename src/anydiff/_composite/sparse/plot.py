@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._composite.sparse import patterns
 from anydiff._composite.sparse.coloring import Coloring
+from anydiff._kernels.sparsity import patterns
 from anydiff.errors import BackendUnavailableError
 
 _PIXELS = 512

@@ -19,7 +19,19 @@ from anydiff._numpy.functions.methods import item
 from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, is_real, is_sparse, known, lift, load, result_type, where_kept
+from anydiff._numpy.values import (
+    array,
+    dummy,
+    entries,
+    find,
+    is_real,
+    is_sparse,
+    known,
+    lift,
+    load,
+    result_type,
+    where_kept,
+)
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from anydiff._composite.sparse.patterns import Pattern
+from anydiff._kernels.sparsity.patterns import Pattern
 from anydiff._protocol.arrays import Array
 
 _ROUNDS = 4
