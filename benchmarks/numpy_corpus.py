@@ -1,9 +1,9 @@
 """Differentiates NumPy functions that others wrote, unedited: counts right, refused and wrong.
 
 The functions are found in installed packages: whatever SciPy's own tests hand to its optimisers and
-integrators, the likelihoods of `scipy.stats`, and models of statsmodels and scikit-learn if those are
-installed. The reference is central differences of the plain function. Usage: `numpy_corpus.py [text that a
-name must contain] [backend]`.
+integrators, the likelihoods of `scipy.stats`, models of statsmodels and scikit-learn, and those that
+`corpus_packages.py` lists, if they are installed. The reference is central differences of the plain function.
+Usage: `numpy_corpus.py [text that a name must contain] [backends]`. The names of the last group begin with `other.`.
 """
 
 import collections
@@ -16,6 +16,7 @@ import sys
 import warnings
 from unittest import mock
 
+import corpus_packages
 import numpy as np
 import pytest
 import scipy.stats
@@ -156,6 +157,13 @@ def from_sklearn():
         yield name, (model.log_marginal_likelihood, model.kernel_.theta)
 
 
+def from_other_packages():
+    for source in corpus_packages.SOURCES:
+        if importlib.util.find_spec(source.__name__):
+            for name, (f, start) in source():
+                yield f"other.{source.__name__}.{name}", (f, np.array(start, float))
+
+
 def reference(f, x):
     """The value and the Jacobian, or `None` where `f` fails, is random, or is not smooth enough to tell."""
 
@@ -202,9 +210,11 @@ def verdict(f, backend, x, y, jacobian):
 
 def main(only="", backends="jax torch autograd"):
     warnings.simplefilter("ignore")
-    corpus = {**from_scipys_tests(), **dict(from_scipy_stats())}
-    for package, source in (("statsmodels", from_statsmodels), ("sklearn", from_sklearn)):
-        corpus.update(source() if importlib.util.find_spec(package) else ())
+    corpus = dict(from_other_packages())
+    if not only.startswith("other."):
+        corpus |= {**from_scipys_tests(), **dict(from_scipy_stats())}
+        for package, source in (("statsmodels", from_statsmodels), ("sklearn", from_sklearn)):
+            corpus.update(source() if importlib.util.find_spec(package) else ())
     rng, counts, everywhere, tried = np.random.default_rng(0), collections.Counter(), 0, 0
     for name, (f, start) in sorted(corpus.items()):
         x = start + rng.uniform(0.01, 0.03, start.shape)
@@ -215,6 +225,8 @@ def main(only="", backends="jax torch autograd"):
             verdicts = {
                 backend: verdict(f, backend, x, *expected) for backend in backends.split() if expected
             }
+        if name.startswith("other.") and not expected:
+            print(f"no reference for {name}")
         for backend, (outcome, why) in verdicts.items():
             counts[backend, outcome] += 1
             if outcome != "right":
