@@ -66,7 +66,9 @@ def filterpy():
 
     def unscented(p):
         points = kalman.MerweScaledSigmaPoints(2, 0.5, 2, 1)
-        return kalman.unscented_transform(np.sin(points.sigma_points(p[:2], np.diag(p[2:]))), points.Wm, points.Wc)[1]
+        return kalman.unscented_transform(
+            np.sin(points.sigma_points(p[:2], np.diag(p[2:]))), points.Wm, points.Wc
+        )[1]
 
     yield "KalmanFilter", (filtered, (1, 0.1, 0.5))
     yield "unscented_transform", (unscented, (1, 0.3, 0.5, 0.8))
@@ -83,8 +85,14 @@ def fluids():
     yield "drag_sphere", spread(fluids.drag_sphere, 200)
     yield "v_terminal", spread(fluids.v_terminal, 1e-2, 2600, 1000, 1e-2)
     yield "ATMOSPHERE_1976", spread(lambda z: fluids.ATMOSPHERE_1976(z).rho, 5000)
-    yield "Friedel", spread(fluids.Friedel, 0.6, 0.1, 915, 2.67, 1e-2, 1e-3, 0.05, 0.05)
-    yield "TANK", spread(lambda d, h: fluids.TANK(D=d, L=4, sideA="spherical", sideA_a=0.3).V_from_h(h), 2, 0.7)
+    yield (
+        "Friedel",
+        spread(lambda m, x: fluids.Friedel(m, x, 915, 2.67, 1.8e-4, 1.4e-5, 0.05, 0.05), 0.6, 0.1),
+    )
+    yield (
+        "TANK",
+        spread(lambda d, h: fluids.TANK(D=d, L=4, sideA="spherical", sideA_a=0.3).V_from_h(h), 2, 0.7),
+    )
 
 
 def ht():
@@ -101,7 +109,7 @@ def lmfit():
     from lmfit import lineshapes, models
 
     for name in ("gaussian", "voigt", "pvoigt", "pearson7", "expgaussian", "skewed_voigt", "doniach", "step"):
-        yield name, (lambda p, f=getattr(lineshapes, name): f(GRID, *p), (2, 1.4, 0.7))
+        yield name, (lambda p, name=name: getattr(lineshapes, name)(GRID, *p), (2, 1.4, 0.7))
     model = models.GaussianModel() + models.LinearModel()
     names = "amplitude", "center", "sigma", "slope", "intercept"
     yield "Model.eval", (lambda p: model.eval(x=GRID, **dict(zip(names, p, strict=True))), GRID[:5])
@@ -142,7 +150,10 @@ def pvlib():
     yield "get_relative_airmass", (atmosphere.get_relative_airmass, 20 * GRID)
     yield "iam.physical", (iam.physical, 20 * GRID)
     yield "iam.martin_ruiz", (iam.martin_ruiz, 20 * GRID)
-    yield "iam.interp", (lambda y: iam.interp(25 * GRID, [0, 30, 60, 90], y, "cubic", False), (1, 0.9, 0.7, 0.1))
+    yield (
+        "iam.interp",
+        (lambda y: iam.interp(25 * GRID, [0, 30, 60, 90], y, "cubic", False), (1, 0.9, 0.7, 0.1)),
+    )
     yield "aoi", spread(irradiance.aoi, 30, 180, 40, 150)
     yield "perez", spread(irradiance.perez, 30, 180, 100, 700, 1360, 40, 150, 1.3)
     yield "erbs", spread(lambda ghi, zenith: irradiance.erbs(ghi, zenith, 100)["dni"], 600, 40)
@@ -165,7 +176,9 @@ def skfem():
         return skfem.solve(*skfem.condense(matrix, right, D=basis.get_dofs()))
 
     def assembled(p):
-        return skfem.BilinearForm(lambda u, v, w: (p[0] + p[1] * w.x[0]) * dot(grad(u), grad(v))).assemble(basis)
+        return skfem.BilinearForm(lambda u, v, w: (p[0] + p[1] * w.x[0]) * dot(grad(u), grad(v))).assemble(
+            basis
+        )
 
     yield "condense", (lambda p: solved(p[0] * stiffness + p[1] * inertia, p[2] * load), (1, 2, 3))
     yield "enforce", (lambda p: skfem.solve(*skfem.enforce(p[0] * stiffness, load, D=basis.get_dofs())), (2,))
@@ -177,7 +190,12 @@ def skimage():
 
     for f in (filters.gaussian, filters.sobel, filters.laplace, filters.unsharp_mask, filters.butterworth):
         yield f.__name__, (f, PICTURE)
-    for f in (exposure.adjust_gamma, feature.corner_harris, measure.moments_central, transform.integral_image):
+    for f in (
+        exposure.adjust_gamma,
+        feature.corner_harris,
+        measure.moments_central,
+        transform.integral_image,
+    ):
         yield f.__name__, (f, PICTURE)
     yield "rgb2lab", (color.rgb2lab, PICTURE.reshape(3, 4, 3))
     yield "resize", (lambda image: transform.resize(image, (4, 9)), PICTURE)
@@ -198,4 +216,17 @@ def transforms3d():
     yield "decompose44", (lambda m: affines.decompose44(m + np.eye(4))[1], PICTURE[:4, :4])
 
 
-SOURCES = (astropy, colour, filterpy, fluids, ht, lmfit, networkx, numpy_financial, pvlib, skfem, skimage, transforms3d)
+SOURCES = (
+    astropy,
+    colour,
+    filterpy,
+    fluids,
+    ht,
+    lmfit,
+    networkx,
+    numpy_financial,
+    pvlib,
+    skfem,
+    skimage,
+    transforms3d,
+)

@@ -16,12 +16,12 @@ import sys
 import warnings
 from unittest import mock
 
-import corpus_packages
 import numpy as np
 import pytest
 import scipy.stats
 
 import anydiff as ad
+import corpus_packages
 
 TESTS = {
     "optimize": """optimize minpack least_squares slsqp tnc trustregion minimize_constrained nonlin cobyla
@@ -202,9 +202,9 @@ def verdict(f, backend, x, y, jacobian):
     except Exception as error:
         return "failed", repr(error)
     value, found = ad.ravel(value)[0], ad.ravel(found)[0]
-    if not (close(value, y, 1e-9) and close(found, jacobian, 1e-5)):
-        return "wrong", ""
     alarms = [str(each.message) for each in caught if each.category is ad.AccuracyWarning]
+    if not (close(value, y, 1e-9) and close(found, jacobian, 1e-5)):
+        return "wrong", f"with a warning: {alarms[0]}" if alarms else "silently"
     return ("alarmed", alarms[0]) if alarms else ("right", "")
 
 

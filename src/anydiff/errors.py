@@ -122,3 +122,13 @@ class AccuracyWarning(UserWarning):
 
 class PerformanceWarning(UserWarning):
     """A prepared function runs uncompiled, and so more slowly than it could."""
+
+
+def advise_for_many(error: UntraceableError, name: str = "g", hint: str = "") -> None:
+    """Give `error` the advice that it has in place of finite differences if `x` turns out to be large."""
+    vars(error)["_advice_for_many"] = (
+        f"{hint} Finite differences would take several runs for each of the <n> inputs. Give the function that "
+        "makes this call its derivative, or use `implicit` if it solves equations:\n"
+        f"    {name} = anydiff.custom_rule({name})\n"
+        f"    {name}.def_pullback(lambda x, y, dy: ...)"
+    ).lstrip()

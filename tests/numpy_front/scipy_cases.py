@@ -37,12 +37,13 @@ def conversions(x):
 
 
 def constructors(x):
+    formats = ("coo", "csr", "csc", "lil", "dok", "dia", "bsr")
     return joined(
+        *[getattr(sparse, f"{format}_{kind}")(coo(x)) for format in formats for kind in ("array", "matrix")],
         coo(x, sparse.csr_matrix),
         sparse.csc_array((x[:3], [0, 2, 1], [0, 2, 3]), shape=(3, 2)),
         sparse.csr_array(x.reshape(3, 4)),
         sparse.dia_array((x.reshape(3, 4), [-1, 0, 2]), shape=(4, 4)),
-        sparse.lil_matrix(coo(x)),
         sparse.diags(x),
         sparse.diags([x[:3], 2.0, x[3:6]], [-1, 0, 1], shape=(4, 4), format="csr"),
         sparse.diags([x[0], -2 * x[1]], [0, 1], shape=(3, 3)),
@@ -128,6 +129,8 @@ def direct_solvers(x):
         linalg.spsolve(a, CONSTANT.tocsc()),
         factors.solve(factors.solve(x[:4]), "T"),
         linalg.factorized(a)(V),
+        linalg.inv(a),
+        linalg.matrix_power(a, 3),
         linalg.spsolve_triangular(sparse.tril(a, format="csr"), x[:4]),
         linalg.spsolve_triangular(sparse.triu(a, format="csr"), V, lower=False, unit_diagonal=True),
     )
@@ -149,6 +152,8 @@ def iterative_solvers(x):
         linalg.gmres(regular(x), x[:4], **tight),
         linalg.gmres(regular(x), V, M=ilu, **tight),
         linalg.bicgstab(CONSTANT, x[:4], **tight),
+        linalg.lgmres(regular(x), V, **tight),
+        linalg.minres(a, V, **tight),
     ]
     assert all(info == 0 for _, info in results)
     return joined(*[solution for solution, _ in results])
@@ -220,7 +225,7 @@ def b_splines(x):
         interpolate.BSpline(np.arange(-3.0, 7) + 0.1 * x[2:], y, 3, extrapolate=False),
     ]
     low = [make(knots(x), y, k)(POINTS) for k in (0, 1)]
-    fitted = interpolate.splev(5 * x, interpolate.splrep(KNOTS, np.sin(KNOTS)), ext=3)
+    fitted = interpolate.splev(5 * x, interpolate.splrep(knots(x), y), ext=3)
     return joined(*[used(s, x) for s in splines], *low, fitted, make(MANY, np.sin(5 * x[0] * MANY), 5)(x))
 
 
@@ -261,6 +266,8 @@ def image_filters(x):
         *[ndimage.convolve(image, kernel, mode=mode, cval=x[0], origin=(1, 0)) for mode in modes],
         ndimage.correlate(image, kernel, origin=(0, -1)),
         ndimage.convolve1d(image, V, 0),
+        ndimage.correlate1d(V, x[:3], origin=1),
+        ndimage.uniform_filter1d(x, 4, origin=-1),
         ndimage.uniform_filter(image, (2, 3)),
         ndimage.gaussian_filter1d(x, 20.0, mode="mirror"),
         *[f(image) for f in (ndimage.sobel, ndimage.prewitt, ndimage.laplace)],
@@ -322,8 +329,16 @@ def neighbours(x):
     i, j = tree.query_pairs(0.45, output_type="ndarray").T
     distances, nearest = tree.query(points, k=3)
     constant = spatial.KDTree(X.reshape(2, 6).T, boxsize=1)
+    pairs = tree.count_neighbors(tree, 0.45), len(tree.query_ball_tree(tree, 0.45)[0])
     near = constant.query_ball_point(points[0], 0.4)
-    return joined(points[i] * points[j], distances, points[nearest], constant.query(points**2)[0], x[near])
+    return joined(
+        points[i] * points[j],
+        distances,
+        points[nearest],
+        constant.query(points**2)[0],
+        x[near],
+        x[:2] * pairs,
+    )
 
 
 COMPILED = {

@@ -8,7 +8,7 @@ import pkgutil
 import re
 
 import numpy as np
-from scipy import interpolate, sparse, stats  # noqa: F401
+from scipy import stats  # noqa: F401
 
 X = np.array([0.31, 0.72, 0.18, 0.55, 0.87, 0.43, 0.64, 0.26, 0.93, 0.12, 0.49, 0.78])
 K = np.array([0.5, -1.5, 2.0])
@@ -90,6 +90,9 @@ _EXAMPLES = {
         "diag": "f(v, 1), f(r)",
         "diagflat diagonal trace tril triu rot90": "f(r), f(m, -1)",
         "lib.stride_tricks.sliding_window_view": "f(u, 3)",
+        "lib.stride_tricks.as_strided": "f(u, (2, 3), (16, 8)), f(m.T, (3,), (sum(m.strides),))",
+        "may_share_memory shares_memory": "v * f(u, v), v * f(v, w), v * f(v, K)",
+        "matrix asmatrix": "f(m) * f(v).T, f(r).sum(1).A1, f(s).I[0]",
         "flip fliplr flipud matrix_transpose unstack": "f(r)",
         "atleast_1d atleast_2d atleast_3d": "f(t), f(v)",
         "split array_split vsplit": "f(r, 2)",
@@ -224,6 +227,7 @@ _EXAMPLES = {
         f(s, v, transposed=True)""",
         "solve_triangular": "f(s, v), f(s, r.T, 'T', lower=True, unit_diagonal=True)",
         "solve_banded": "f((1, 1), m + [[0], [3], [0]], v)",
+        "solveh_banded": "f(r + [[0], [3]], v), f(r + [[3], [0]], m, lower=True)",
         "cholesky eigh eigvalsh": "f(s), f(s, lower=True)",
         "eigh": "f(m, s, subset_by_index=[0, 1])",
         "cho_factor": "np.triu(f(s)[0])",
@@ -253,12 +257,7 @@ _EXAMPLES = {
         "pdist": "f(m), f(m, 'sqeuclidean'), f(m, 'chebyshev')",
         "squareform": "f(v), f(m, checks=False)",
     },
-    "scipy.interpolate": {
-        "PPoly.__call__": """f(spline := interpolate.CubicSpline([0, 0.3, 0.5, 0.9], X[:4]), r),
-        f(spline, t, 1)"""
-    },
     "numpy.polynomial.polyutils": {"trimseq": "f(v), np.polynomial.Polynomial(v - 0.18).deriv()(w)"},
-    "scipy.sparse.linalg": {"spsolve": "f(sparse.csr_array(X[:9].reshape(3, 3)), z)"},
     "scipy.optimize": {"rosen rosen_der rosen_hess": "f(v)", "rosen_hess_prod": "f(v, w)"},
     "scipy.integrate": {
         "cumulative_trapezoid simpson trapezoid": "f(u, dx=0.5), f(v, np.cumsum(w))",

@@ -17,7 +17,7 @@ import plain_helpers as helpers
 import pytest
 import scipy.integrate
 import scipy.optimize
-import scipy.sparse
+import scipy.sparse.linalg
 import scipy.special
 import torch
 
@@ -174,7 +174,7 @@ REFUSED = {
     "astype()": lambda x: x.astype(str).astype(float),
     "subprocess": lambda x: len(subprocess.check_output([sys.executable, "-c", f"print({x[0]})"])) * x,
     "key": lambda x: {x[0]: 1.0}[x[0]],
-    "sparse": lambda x: (x[0] * scipy.sparse.eye_array(3)) @ x,
+    "eigsh": lambda x: scipy.sparse.linalg.eigsh(scipy.sparse.diags_array(x), 1)[0],
     "MaskedArray": lambda x: x * np.ma.array(X, mask=[0, 1, 0]),
     "repeated eigenvalue": lambda x: np.linalg.eigh(np.outer(x, x))[1] @ x,
     "singular value": lambda x: np.linalg.svd(np.eye(3) * x[0])[2] @ x,

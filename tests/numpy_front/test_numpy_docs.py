@@ -4,7 +4,7 @@ import collections
 import pathlib
 import re
 
-from table_entries import ENTRIES
+from table_entries import LISTED
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "numpy.md"
 MARK = "<!-- Written by `python tests/numpy_front/test_numpy_docs.py`. -->\n"
@@ -13,7 +13,7 @@ MODULE = re.compile(r"c?math|numpy(\.(fft|linalg|polynomial))?|scipy\.(sparse\.l
 
 def current_page():
     rows = collections.defaultdict(list)
-    for name, entry in sorted(ENTRIES.items()):
+    for name, entry in sorted(LISTED.items()):
         module = MODULE.match(name)[0]
         rows[module].append(f"`{name.removeprefix(module + '.')}`{'' if entry.compiles else '†'}")
     table = "".join(f"| `{module}` | {', '.join(names)} |\n" for module, names in sorted(rows.items()))

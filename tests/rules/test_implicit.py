@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse.linalg
 import torch
 
 import anydiff as ad
@@ -194,3 +195,70 @@ def test_float32_roots_pass_and_a_small_unknown_cannot_hide_behind_a_large_one(b
     )
     with pytest.raises(ad.ImplicitSolveError, match="not a root"):
         ad.jacobian(wrong, backend, x.astype(float))
+
+
+def ring(y, p):
+    """Each unknown is tied to its neighbours, and by `p[0]` to the one opposite. The last equation fixes their sum."""
+    ties = 3 * y - np.roll(y, 1) - 0.5 * np.roll(y, -1) + p[0] * np.roll(y, len(y) // 2)
+    return np.append(ties[:-1], y.sum()) - p
+
+
+def ring_matrix(p):
+    return np.stack([ring(unit, p) + p for unit in np.eye(len(p))], 1)
+
+
+def ring_root(p):
+    return np.linalg.solve(ring_matrix(p), p)
+
+
+def ring_gradient(p):
+    """Of the root's second entry."""
+    adjoint = np.linalg.solve(ring_matrix(p).T, np.eye(len(p))[1])
+    return adjoint - np.eye(len(p))[0] * (adjoint[:-1] @ np.roll(ring_root(p), len(p) // 2)[:-1])
+
+
+@over(EXACT[1:])  # JAX would compile each operation of the residual for each size of batch.
+def test_a_sparse_system_may_have_a_full_row_and_gain_entries(backend):
+    root, p = ad.implicit(ring_root, ring), np.sin(np.arange(300.0))
+    gradient = ad.prepare(ad.gradient, lambda p: root(p)[1], backend, p)
+    for point in (p, p + 0.4):  # At first p[0] is zero.
+        close(gradient(point), ring_gradient(point))
+
+
+def test_a_large_singular_system_is_an_error():
+    periodic = ad.implicit(np.zeros_like, lambda y, p: p * (2 * y - np.roll(y, 1) - np.roll(y, -1)))
+    with pytest.raises(ad.ImplicitSolveError, match="singular"):
+        ad.pushforward(periodic, ad.Autograd(), np.linspace(1, 2, 3000), np.ones(3000))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_linear_solver_of_the_users_gets_a_sparse_matrix(mode):
+    given, p = [], np.cos(np.arange(8.0))
+
+    def solve(matrix, b):
+        given.append(scipy.sparse.issparse(matrix))
+        return scipy.sparse.linalg.gmres(matrix, b, rtol=1e-14)
+
+    root = ad.implicit(ring_root, ring, linear_solver=solve)
+    close(ad.gradient(lambda p: root(p)[1], ad.Autograd(mode=mode), p), ring_gradient(p))
+    assert given and all(given)
+    with pytest.raises(ad.ImplicitSolveError, match="linear solver"):
+        ad.jacobian(
+            ad.implicit(ring_root, ring, linear_solver=lambda matrix, b: b), ad.Autograd(mode=mode), p
+        )
+    with pytest.raises(ad.UnsupportedInputError, match="linear solver"):
+        ad.implicit(ring_root, ring, linear_solver="lu")
+
+
+def test_a_large_dense_system_is_solved_by_its_products():
+    size, given = 2500, []
+
+    def solve(operator, b):
+        given.append(operator)
+        return scipy.sparse.linalg.cg(operator, b, rtol=1e-13)
+
+    for options in ({}, {"linear_solver": solve}):
+        root = ad.implicit(lambda p: p - p.mean() / 2, lambda y, p: y + y.mean() - p, **options)
+        found = ad.gradient(lambda p, root=root: root(p)[0], ad.Autograd(), np.linspace(1, 2, size))
+        close(found, np.eye(1, size)[0] - 0.5 / size)
+    assert isinstance(given[0], scipy.sparse.linalg.LinearOperator)

@@ -12,10 +12,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from anydiff._numpy import leaks, table, text
+from anydiff._numpy import leaks, refusals, table, text
 from anydiff._numpy.escapes import touch, touch_within
 from anydiff._numpy.functions import creation, methods, python, sparse, ufunc_methods
 from anydiff._numpy.functions.sampling import SAMPLERS
+from anydiff._numpy.functions.sparse.storage import values_of
 from anydiff._numpy.hooks import hooks
 from anydiff._numpy.native import call_anydiff, call_framework, reaches_proxy
 from anydiff._numpy.proxy import Proxy, Route
@@ -37,6 +38,13 @@ _SOLVERS = (
     "scipy.differentiate.",
     "scipy.odr.",
 )
+_HINTS = {
+    "optimize": "Differentiate a root or an optimum with `implicit`.",
+    "integrate": "Use `quad`, `quad_vec`, `solve_ivp` or `odeint`, or a fixed rule such as `simpson`.",
+    "sparse": "Use `spsolve`, `splu`, `cg` or `gmres`, or give `implicit` the equations that its result solves.",
+    "differentiate": "Take that derivative with anydiff, whose operators nest.",
+}
+"""For a solver that has no rule, by its package in SciPy."""
 _LIKE_USERS = ("anydiff.scipy._forms", "anydiff.testing._scenarios", "anydiff.testing._promises")
 """Our own modules whose functions are differentiated, or only hand their arguments on to the user's."""
 _ON_PROXIES = ("anydiff._numpy.", "anydiff._solvers.")
@@ -245,11 +253,15 @@ def _name(function: Any) -> str:
     )
 
 
-def _opaque(function: Function) -> Function:
+def _opaque(
+    function: Function,
+    why: str = "is compiled code that the NumPy front end has no derivative for",
+    hint: str = "",
+) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         def leave(proxy: Proxy) -> Any:
             if proxy.is_traced and proxy.dtype.kind in "fc":
-                refuse(_name(function), "is compiled code that the NumPy front end has no derivative for")
+                refuse(_name(function), why, hint)
             return proxy.concrete()
 
         return function(*substitute(args, leave), **substitute(kwargs, leave))
@@ -259,8 +271,8 @@ def _opaque(function: Function) -> Function:
 
 def _solver(function: Function, name: str) -> Function:
     def check(value: Any) -> Any:
-        hint = "Differentiate a root or an optimum with `implicit`."
-        if (found := find(value)) is not None and found.is_traced:
+        hint = _HINTS.get(name.split(".")[1], "")
+        if (found := find(values_of(value) if is_sparse(value) else value)) is not None and found.is_traced:
             refuse(name, "iterates, so that tracing it would not give the derivative of its answer", hint)
         return fixed(value, name)
 
@@ -276,7 +288,9 @@ def _class(cls: Any) -> Any:
     if issubclass(cls, np.generic):
         return _when_traced(cls, functools.partial(methods.as_scalar_type, cls))
     module = cls.__module__ or ""
-    if module in ("ctypes", "decimal", "fractions") or issubclass(cls, np.ndarray):
+    if issubclass(cls, np.ndarray) and cls is not np.ndarray:
+        return _opaque(cls, *refusals.SUBCLASS)
+    if module in ("ctypes", "decimal", "fractions") or cls is np.ndarray:
         return _opaque(cls)
     if cls.__name__ == "_array_converter":
         return _when_traced(cls, creation.Converter)

@@ -145,8 +145,11 @@ class Memory:
             return self.tracing.constant(np.zeros(ids.shape), self.dtype)
         begins = np.concatenate([[0], np.flatnonzero(flat[1:] - flat[:-1] != 1) + 1])
         lengths = np.concatenate([begins[1:], [flat.size]]) - begins
-        if len(begins) <= _SPARE_SLICES or (
-            not self.tracing.recording and len(begins) <= len(self._used(flat[begins])) + _SPARE_SLICES
+        extra = len(begins) - _SPARE_SLICES
+        if extra <= 0 or (
+            not self.tracing.recording
+            and extra <= len(self.pieces)
+            and extra <= len(self._used(flat[begins]))
         ):
             parts = list(map(self._run, flat[begins].tolist(), lengths.tolist()))
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anydiff._values.frames import running_line
-from anydiff.errors import UntraceableError
+from anydiff.errors import UntraceableError, advise_for_many
 
 CACHE_HIT = (
     "a comparison with a stored array",
@@ -11,6 +11,11 @@ CACHE_HIT = (
     "Turn the cache off while differentiating.",
 )
 """The arguments of `unsupported` for a function that finds its argument in a cache."""
+SUBCLASS = (
+    "is a subclass of ndarray, and such arrays cannot hold traced values",
+    "Compute with plain arrays, and keep units, masks or other attributes beside them.",
+)
+"""The reason and the hint for one."""
 
 
 def unsupported(what: str, why: str, hint: str = "") -> UntraceableError:
@@ -22,6 +27,7 @@ def unsupported(what: str, why: str, hint: str = "") -> UntraceableError:
         f"At {line.place}, a traced value goes to {call}, which {why}.{line.quoted}",
         f"{hint} {'Or wrap' if hint else 'Wrap'} the function that has this line:\n{remedy}".lstrip(),
     )
+    advise_for_many(error, name, hint)
     if not why.startswith(("has no derivative for these", "cannot follow", "is not known")):
         vars(error)["_is_opaque"] = True
     return error

@@ -12,9 +12,12 @@ from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._protocol.registry import loaded_frameworks
 from anydiff._values import frames
 from anydiff._values.describe import name_and_place
-from anydiff.errors import DifferentiationError, UntraceableError
+from anydiff._values.layout import Layout
+from anydiff.errors import DifferentiationError, UntraceableError, advise_for_many
 
 E = TypeVar("E", bound=BaseException)
+_MANY_INPUTS = 200
+"""With more, finite differences are no advice."""
 
 
 def judged(error: E) -> E:
@@ -86,6 +89,10 @@ def annotate(error: BaseException, f: Any, backend: Backend | None, x: object = 
         error.function = name_and_place(f)
         error.input_type = error.input_type or (None if x is None else str(x))
     error.backend = error.backend or backend
+    if isinstance(x, Layout) and (advice := vars(error).pop("_advice_for_many", None)):
+        size = sum(spec.size for spec in x.specs[: x.active])
+        if size > _MANY_INPUTS:
+            error._advice = advice.replace("<n>", f"{size:,}")
 
 
 def _trim(error: BaseException) -> None:
@@ -137,12 +144,15 @@ def untraceable(error: BaseException, tracer: Framework, works_on: Framework | N
     kind, inner = "code", "FiniteDiff()"
     if works_on is not None and works_on not in (NUMPY, tracer):
         kind, inner = f"{works_on.name} code", str(works_on.host())
-    return _caused_by(
+    refusal = _caused_by(
         error,
         f"`<f>` handed a traced value to {kind} that {tracer.name} cannot see into",
         "Wrap the function that makes this call, or give it a rule with `custom_rule` or `implicit`:\n"
         f"    g = anydiff.DifferentiateWith(g, anydiff.{inner})",
     )
+    if kind == "code":
+        advise_for_many(refusal)
+    return refusal
 
 
 def closure(error: BaseException | None = None) -> UntraceableError:

@@ -248,4 +248,4 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return y if zi is None else (y, np.stack(states))
 
 
-add(SIGNAL, "fftconvolve filtfilt savgol_filter sosfiltfilt", None, "source", compiles=False)
+add(SIGNAL, "filtfilt savgol_filter sosfiltfilt", None, "source", compiles=False)

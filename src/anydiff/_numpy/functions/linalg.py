@@ -150,7 +150,7 @@ def eigenpairs(a: Any, b: Any, values: Any, start: Any) -> tuple[Any, Any]:
 
     Three steps make the first seven derivatives exact. A `b` that is `None` is the identity.
     """
-    eye, vectors = np.eye(a.shape[-1], dtype=values.dtype), start
+    eye, vectors, is_real = np.eye(a.shape[-1], dtype=values.dtype), start, values.imag == 0
     tolerance = np.sqrt(np.finfo(values.dtype).eps) * np.max(abs(values), -1, keepdims=True)
     if not np.isfinite(values).all() or np.any(
         abs(values[..., None] - values[..., None, :])[..., eye == 0] <= tolerance
@@ -165,6 +165,8 @@ def eigenpairs(a: Any, b: Any, values: Any, start: Any) -> tuple[Any, Any]:
         values = np.diagonal(near, 0, -2, -1)
         vectors = vectors + vectors @ (near * (1 - eye) / (values[..., None, :] - values[..., None] + eye))
     values = np.diagonal(in_basis(vectors), 0, -2, -1).copy()
+    if values.dtype.kind == "c" and all(m is None or m.dtype.kind != "c" for m in (a, b)):
+        values = np.where(is_real, values.real, values)  # Code picks real roots by `imag == 0`.
     # LAPACK's vectors have length 1, and their largest entry is real.
     largest = np.argmax(np.where(start.imag == 0, abs(start), 0), -2, keepdims=True)
     phase = np.sign(np.take_along_axis(vectors, largest, -2) / np.take_along_axis(start, largest, -2))

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import Labelled, array, concrete
 
@@ -96,3 +98,13 @@ class Matrix(Labelled):
 for _name in ("add", "sub", "mul", "truediv", "matmul", "pow", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Matrix, f"__{_name}__", lambda a, b, name=_name: matrix_operator(name, a, b))
     setattr(Matrix, f"__r{_name}__", lambda b, a, name=_name: matrix_operator(name, a, b))
+
+
+@rule("matrix")
+def matrix(data: Any, dtype: Any = None, copy: bool = True) -> Any:
+    if (a := bare(data)).ndim > 2:
+        raise ValueError("matrix must be 2-dimensional")
+    return as_matrix(array_(a, dtype, copy=copy or None))
+
+
+add("numpy", "asmatrix", lambda data, dtype=None: matrix(data, dtype, copy=False))

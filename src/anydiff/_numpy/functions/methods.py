@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anydiff._numpy import ties
+from anydiff._numpy import refusals, ties
 from anydiff._numpy.functions.creation import array_, astype, copied
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.functions.ufuncs import absolute, constant_power
@@ -45,6 +45,7 @@ _COMPARISONS: dict[str, Any] = {
     **{"eq": np.equal, "ne": np.not_equal},
 }
 _UNARY: dict[str, Any] = {"pos": np.positive, "invert": np.invert}
+_ID_SIZE = np.dtype(np.intp).itemsize
 _DIRECT = ("add", "sub", "mul", "truediv")
 
 _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose conj conjugate cumprod cumsum
@@ -230,6 +231,8 @@ def _view(self: Proxy, *args: Any, **kwargs: Any) -> Any:
     for wanted in (*args, *kwargs.values()):
         if isinstance(wanted, (int, tuple)) and self.tracing.contact.lenient:
             return _native(self, "view")(*args)
+        if wanted is not np.ndarray and isinstance(wanted, type) and issubclass(wanted, np.ndarray):
+            refuse(wanted.__name__, *refusals.SUBCLASS)
         if wanted is not np.ndarray and np.dtype(wanted) != self.dtype:
             refuse("ndarray.view with another type")
     return self[...]
@@ -340,6 +343,7 @@ _OTHERS: dict[str, Any] = {
     "imag": _part("imag", lambda z, value: z.real + 1j * value),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.dtype.itemsize * self.size),
+    "strides": property(lambda self: tuple(n // _ID_SIZE * self.itemsize for n in _layout(self).strides)),
     "real": _part("real", lambda z, value: value + 1j * z.imag if z.dtype.kind == "c" else value),
 }
 

@@ -71,6 +71,15 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__
 
 
+def _setattr(target: Any, name: str, value: Any, /) -> None:
+    cls: Any = type(touch(target))
+    descriptor = getattr(cls, name, None)
+    if type(descriptor) is property and descriptor.fset and cls.__setattr__ is object.__setattr__:
+        Proxy.handle("python", descriptor.fset)(target, value)
+    else:
+        setattr(target, name, value)
+
+
 def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
 
@@ -166,7 +175,7 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(hasattr): _asking(hasattr),
     id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
-    id(setattr): lambda target, name, value, /: setattr(touch(target), name, value),
+    id(setattr): _setattr,
     id(sum): _sum,
     id(abs): _abs,
     id(max): _extreme(max, operator.gt, operator.lt, np.max),

@@ -18,7 +18,7 @@ from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, blank, concrete, fixed, lift, result, trace_of, where_kept
+from anydiff._numpy.values import array, blank, concrete, fixed, lift, load, result, trace_of, where_kept
 
 _FEW = 8
 """A stack of so few arrays remembers their steps."""
@@ -227,6 +227,37 @@ def _moving(name: str) -> Callable[..., Any]:
 _VIEWS = ("diag", "diagonal", "lib.stride_tricks.sliding_window_view")
 for _name in (*_VIEWS, "delete", "diagflat", "repeat", "resize", "tile"):
     add("numpy", _name, _moving(_name))
+
+
+@rule("lib.stride_tricks.as_strided")
+def as_strided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
+    a, (shape, strides) = asarray(x), fixed((shape, strides), "as_strided")
+    if type(a) is not Proxy:
+        return np.lib.stride_tricks.as_strided(a, shape, strides, writeable=writeable)
+    if strides is not None and any(step % a.itemsize for step in strides):
+        raise TypeError("strides that cut through entries")
+
+    def select(ids: Any) -> Any:
+        steps = None if strides is None else [step // a.itemsize * ids.itemsize for step in strides]
+        return np.lib.stride_tricks.as_strided(ids, shape, steps, writeable=writeable)
+
+    memory, view = a.shared(), select(a.locate())
+    (start, end), (low, high) = map(np.lib.array_utils.byte_bounds, (view, memory.ids()))
+    if view.size and not low <= start <= end <= high:
+        refuse("as_strided", "reaches outside the array")
+    return a.window(memory.read(view), select)
+
+
+def _shares(function: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
+    """Views of one memory overlap where their ids do."""
+    a, b = load(a), load(b)
+    if type(a) is not Proxy or type(b) is not Proxy or a.shared() is not b.shared():
+        return False
+    return bool(function(a.locate(), b.locate(), *args, **kwargs))
+
+
+for _name in ("may_share_memory", "shares_memory"):
+    add("numpy", _name, functools.partial(_shares, getattr(np, _name)))
 
 
 @rule("tril")

@@ -136,7 +136,10 @@ class _Solve(Rule):
         (db,) = host.primitive(dataclasses.replace(self, adjoint=not self.adjoint), [xs[0], dys[0]])
 
         def in_entries(x: Any, db: Any) -> Any:
-            sums = -np.sum(getitem(db, rows) * getitem(np.conj(x), columns), 1)
+            if x.shape[1] == 1:  # Gathering from a vector is quicker.
+                x, db = x.reshape(-1), db.reshape(-1)
+            products = getitem(-db, rows) * getitem(np.conj(x), columns)
+            sums = products if x.ndim == 1 else np.sum(products, 1)
             return np.conj(sums) if self.adjoint else sums
 
         return [_on_host(in_entries, ys[0], db) if 0 in wanted else None, db if 1 in wanted else None]

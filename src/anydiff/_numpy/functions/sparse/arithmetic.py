@@ -31,11 +31,18 @@ from anydiff._numpy.values import concrete, is_sparse
 def binary(name: str, a: Any, b: Any, in_place: bool = False) -> Any:
     """The operator `name`, where an operand is a sparse matrix or a `numpy.matrix`."""
     if not (is_sparse(a) or is_sparse(b)):
-        value = matrix_operator(name, a, b)
-        if in_place and isinstance(a, np.ndarray) and type(a) is not np.matrix:
-            setitem(bare(a), ..., bare(value).reshape(a.shape))
-            return a
-        return value
+        if not (in_place and isinstance(a, np.ndarray)):
+            return matrix_operator(name, a, b)
+        if type(a) is np.matrix:
+            refuse("a constant numpy.matrix", "cannot be updated in place", "Write a = a + b, not a += b.")
+        is_entrywise = not isinstance(a, np.matrix)
+        value = (
+            getattr(operator, f"__{name}__")(bare(a), bare(b))
+            if is_entrywise
+            else matrix_operator(name, a, b)
+        )
+        setitem(a if is_entrywise else bare(a), ..., bare(value))
+        return a
     if name not in _OPERATORS:
         refuse(f"the operator `{name}` of a sparse matrix")
     value = _OPERATORS[name](a, b)
@@ -215,4 +222,4 @@ METHODS: dict[str, Callable[..., Any]] = {
 
 add(MODULE, "kron", kron, on_holders=True)
 add(MODULE, "kronsum", None, "source")
-add(f"{MODULE}.linalg", "norm", None, "source")
+add(f"{MODULE}.linalg", "matrix_power norm", None, "source")

@@ -244,6 +244,7 @@ def _own_result(
 _RULES: dict[str, Callable[..., Any]] = {
     "spsolve": spsolve,
     "spsolve_triangular": spsolve_triangular,
+    "inv": lambda A: spsolve(A, scipy("eye_array")(A.shape[0])),
     "splu": splu,
     "factorized": lambda A: splu(A).solve,
     "spilu": IncompleteFactors,

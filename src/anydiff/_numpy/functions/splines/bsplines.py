@@ -23,6 +23,7 @@ from anydiff._numpy.functions.splines.shared import (
     write,
 )
 from anydiff._numpy.table import add
+from anydiff._numpy.trace import refuse
 from anydiff._numpy.values import concrete, known
 
 _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)]}
@@ -189,6 +190,19 @@ def make_interp_spline(
     spline = scipy("make_interp_spline")(points, plain(y), k, knots, known(bc_type), axis, check_finite)
     t, c = interpolating(if_ascending(x), np.moveaxis(y, axis, 0), k, t, bc_type)
     return write(spline, t=t, c=c)
+
+
+@rule("splrep")
+def splrep(x: Any, y: Any, w: Any = None, xb: Any = None, xe: Any = None, k: int = 3, **options: Any) -> Any:
+    if any(value is not None for value in (w, xb, xe, options.pop("t", None))) or any(options.values()):
+        refuse(
+            "scipy.interpolate.splrep with weights, ends or smoothing",
+            hint="Interpolate with s=0, or fit a BSpline's coefficients by `lstsq`.",
+        )
+    x, y = double(x), double(y)
+    scipy("splrep")(plain_knots(x), plain(y), k=k, **options)  # Raises if they do not fit.
+    t, c = interpolating(if_ascending(x), y, k)
+    return t, np.concatenate([c, np.zeros(k + 1)]), k
 
 
 add(MODULE, "interp1d.__call__ UnivariateSpline.__call__", None, "source", compiles=False)
