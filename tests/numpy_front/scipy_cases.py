@@ -253,6 +253,7 @@ def grids(x):
         make([KNOTS[:2]] * 2 + [V[1:2]], x.reshape(2, 2, 1, 3), bounds_error=False, fill_value=x[0])(
             [[x[0], x[2], -1.5], [x[0], 5, -1.5]]
         ),
+        interpolate.NdBSpline((np.arange(6.0),) * 2, np.outer(V, V), 1, extrapolate=False)(1 + z),
         interpolate.interpn((KNOTS[:2], KNOTS[:3], KNOTS[:2]), x.reshape(2, 3, 2), x[:3] / 2),
     )
 

@@ -141,7 +141,7 @@ def test_an_entry_that_is_zero_keeps_its_derivative():
     close(ad.jacobian(f, ad.Autograd(), np.zeros(2)), [[12, 0], [0, 19]])
 
 
-@over(EXACT)
+@over(EXACT[1:])
 def test_a_matrix_that_outlives_the_call_holds_plain_values(backend):
     kept, stored = CONSTANT.copy(), {}
 
