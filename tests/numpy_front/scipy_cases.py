@@ -103,7 +103,11 @@ def filled(x, cls):
     a[-1, :2] = x[9]
     a.setdiag(x[10:], -2)
     a *= x[8]
-    return joined(a, a.tocsr() @ V, a[0, 1], a[1:3])
+    large = cls((40, 40))
+    large[:2, :2] = a[:2, :2]
+    large[4:, 4:] = x[0] * sparse.eye(36)
+    assert large.nnz <= 40
+    return joined(a, a.tocsr() @ V, a[0, 1], a[1:3], large.tocsr().sum(0))
 
 
 def writes(x):

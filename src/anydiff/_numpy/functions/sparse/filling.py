@@ -6,6 +6,7 @@ Each step takes time in proportion to the entries that it names, and not to the 
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,9 @@ from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import concrete, is_sparse
+
+_SMALL_BLOCK = 1024
+"""A sparse block with at most this many places is written one place at a time, with its zeros."""
 
 
 def _single(a: Any, key: Any) -> tuple[int, ...] | None:
@@ -68,24 +72,28 @@ def getitem(a: Any, key: Any) -> Any:
 
 def setitem(a: Any, key: Any, value: Any) -> None:
     key = concrete(key)
-    if is_sparse(value) and (reaches_proxy(value) or reaches_proxy(a)):
-        if value.shape == a.shape:
-            return moves.setitem(a, key, value)
-        value = moves.dense(value)  # SciPy makes it dense too.
-    if not reaches_proxy(value):
+    if is_sparse(value) and (
+        value.shape == a.shape or (reaches_proxy(value) and math.prod(value.shape) > _SMALL_BLOCK)
+    ):
+        moves.setitem(a, key, value)
+    elif reaches_proxy(value):
+        _keep_for_undoing(a)
+        _write_all(a, key, moves.dense(value) if is_sparse(value) else value)
+    else:
         a[key] = value
-        return None
-    _keep_for_undoing(a)
+
+
+def _write_all(a: Any, key: Any, value: Any) -> None:
     values = bare(value).astype(a.dtype, copy=False)
     if (place := _single(a, key)) is not None:
-        return _write(a, place, values.reshape(())[()] if values.ndim else values[()])
+        _write(a, place, (values.reshape(()) if values.ndim else values)[()])
+        return
     coords = _places(a, key)
     shape = coords[0].shape
     values = values.reshape(shape) if values.size == coords[0].size else np.broadcast_to(values, shape)
     places = zip(*[index.ravel().tolist() for index in coords], strict=True)
     for place, entry in zip(places, values.reshape(-1), strict=True):
         _write(a, place, entry)
-    return None
 
 
 def _keep_for_undoing(a: Any) -> None:

@@ -214,7 +214,7 @@ def _iterative(name: str, A: Any, b: Any, x0: Any = None, *, M: Any = None, **op
     is_traced = reaches_proxy(M)
     exact = solve(_system(a, _iterated, method=method, M=None if is_traced else M), values_of(a), b)
     given = {"A": a, "b": b, "x0": x0, "M": M}
-    varying = {key: v for key, v in given.items() if key in ("A", "b") or reaches_proxy(v)}
+    varying = {key: v for key, v in given.items() if not (v is None or isinstance(v, str) or callable(v))}
     # The callback holds the structure of each matrix, but none of the proxies.
     forms = {key: with_values(v, np.zeros(v.data.shape)) for key, v in _matrices(varying).items()}
     fixed = options | {key: v for key, v in given.items() if key not in varying}
