@@ -15,6 +15,7 @@ from table_examples import EXAMPLES, X, example
 import anydiff as ad
 from bare_framework import Bare
 
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
 DIRECTION = np.cos(np.arange(1.0, 13.0))
 
 

@@ -19,7 +19,7 @@ _REDUCTIONS = ("sum", "mean", "max", "min", "prod", "std", "var")
 
 
 def as_matrix(a: Any) -> Any:
-    return Matrix(np.atleast_2d(a)) if type(a) is Proxy else np.asmatrix(a)
+    return Matrix(np.atleast_2d(a)) if type(a) is Proxy else np.atleast_2d(a).view(np.matrix)
 
 
 def bare(a: Any) -> Any:
