@@ -4,7 +4,7 @@ Each call is at a new point, so that no factors are left from the call before.
 """
 
 import itertools
-import resource
+import re
 import subprocess
 import sys
 import warnings
@@ -76,7 +76,8 @@ def measure_peak(case, scale, what):
     def run(f, x, _):
         call = at_new_points(f if what == "plain" else ad.prepare(ad.gradient, f, ad.Auto(), x), x)
         call(), call()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        # Linux only. `getrusage` would count the parent's peak too.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
     before = run(*(beam(8, 3) if case == "compliance" else rod(100)))
     print(run(*CASES[case][0](int(scale))) - before)

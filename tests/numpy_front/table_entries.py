@@ -8,7 +8,9 @@ from anydiff._numpy import table
 LISTED = {name: entry for name, entry in table.ENTRIES.items() if not re.search(r"\._[a-z]", name)}
 
 IN_PROGRAMS = [
-    name for name in LISTED if re.match(r"scipy\.(sparse|interpolate|ndimage|signal|spatial.c?KD)", name)
+    name
+    for name in LISTED
+    if re.match(r"scipy\.(sparse|interpolate|ndimage|signal|spatial.c?KD|linalg.solveh)", name)
 ]
 """These work on objects, or have many options, and are tested by the programs in `scipy_cases.py`."""
 ENTRIES = {name: entry for name, entry in LISTED.items() if name not in IN_PROGRAMS}

@@ -227,7 +227,6 @@ _EXAMPLES = {
         f(s, v, transposed=True)""",
         "solve_triangular": "f(s, v), f(s, r.T, 'T', lower=True, unit_diagonal=True)",
         "solve_banded": "f((1, 1), m + [[0], [3], [0]], v)",
-        "solveh_banded": "f(r + [[0], [3]], v), f(r + [[3], [0]], m, lower=True)",
         "cholesky eigh eigvalsh": "f(s), f(s, lower=True)",
         "eigh": "f(m, s, subset_by_index=[0, 1])",
         "cho_factor": "np.triu(f(s)[0])",

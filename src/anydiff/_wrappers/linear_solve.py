@@ -43,7 +43,8 @@ class System:
         self, product: Product, matrix: Callable[[], Array], size: int, eps: float, method: Method
     ) -> None:
         self._product, self._matrix, self._size, self._eps = product, matrix, size, eps
-        self._own, self._sparse = method.linear_solver, None
+        self._own = method.linear_solver
+        self._sparse: Any = None
         self._direct: Product | None = None
         """Multiplies by the inverse."""
         if (self._own or size > SMALL) and size and _has_scipy():
@@ -58,7 +59,7 @@ class System:
     def _factorize(self) -> None:
         from scipy.sparse.linalg import splu
 
-        scaled: Any = self._sparse.tocsr(copy=True)  # type: ignore[attr-defined]
+        scaled = self._sparse.tocsr(copy=True)
         if not np.isfinite(scaled.data).all():
             raise _failure("is not finite")
         rows, columns, places = np.zeros(self._size), np.zeros(self._size), scaled.tocoo().row

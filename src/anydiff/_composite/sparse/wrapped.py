@@ -12,8 +12,8 @@ from scipy import sparse
 from anydiff._calls.operation import Inputs, operation_for
 from anydiff._calls.operator import OPERATORS
 from anydiff._composite.sparse.backend import Sparse
-from anydiff._composite.sparse.patterns import Pattern
 from anydiff._kernels.linear import Linear
+from anydiff._kernels.sparsity.patterns import Pattern
 from anydiff._kernels.usage import reporting_to
 from anydiff._protocol.arrays import Arrays, Flat
 from anydiff._protocol.backend import Backend, Linearization, Mode

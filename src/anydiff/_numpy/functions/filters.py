@@ -57,10 +57,10 @@ def _slid(a: Any, kernel: Any) -> Any:
 
 def _slid_by_fft(a: Any, kernel: Any) -> Any:
     axes = [axis for axis, length in enumerate(kernel.shape) if length > 1]
-    sizes = {"s": [a.shape[axis] for axis in axes], "axes": axes}
+    sizes: dict[str, Any] = {"s": [a.shape[axis] for axis in axes], "axes": axes}
     is_real = "c" not in (a.dtype.kind, kernel.dtype.kind)
     forth, back = (np.fft.rfftn, np.fft.irfftn) if is_real else (np.fft.fftn, np.fft.ifftn)
-    circular = back(forth(a, **sizes) * forth(np.flip(kernel), **sizes), **sizes)  # type: ignore[operator]
+    circular = back(forth(a, **sizes) * forth(np.flip(kernel), **sizes), **sizes)
     return circular[tuple(slice(k - 1, None) for k in kernel.shape)]
 
 

@@ -161,7 +161,7 @@ def interpolating(x: Any, y: Any, k: int, t: Any = None, bc_type: Any = None) ->
             return t, y
         # Any points lie among their default knots in the same order.
         at = interval(_default_knots(even, k, bc_type, bool(conditions)), k, even)
-    terms = [(np.arange(n), at, basis(t, k, x, at))]
+    terms: list[tuple[Any, Any, Any]] = [(np.arange(n), at, basis(t, k, x, at))]
     sides = [y]
 
     def add_term(index: int, nu: int, sign: int) -> None:
