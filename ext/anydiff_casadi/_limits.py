@@ -42,7 +42,9 @@ def cost(workload: Workload) -> Cost | str:
     start = 0.0 if "casadi" in sys.modules else 0.15
     # A gradient is about two of CasADi's instructions for each operation, and slows down once they leave the cache.
     each = 1.5e-9 if workload.scalars < 500_000 else 4e-9
+    # The residual of a large `implicit` would be spelt out anew at each call.
+    rebuilding = 2e-5 * max(workload.wrapped - 1000, 0)
     return Cost(
         preparation=start + 2e-3 + 1e-4 * workload.length + 3e-6 * workload.scalars,
-        call=3e-6 + each * workload.scalars + 1e-4 * workload.callbacks,
+        call=3e-6 + each * workload.scalars + 1e-4 * workload.callbacks + rebuilding,
     )

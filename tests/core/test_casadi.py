@@ -253,6 +253,8 @@ def test_its_cost_grows_with_the_scalars_until_it_declines():
     small = Workload(10, 1000, 1000, 0, frozenset({"+"}), False)
     cost = ad.CasADi().cost
     assert cost(small).call < cost(small._replace(scalars=10**6)).call
+    large_root = small._replace(callbacks=1, wrapped=10**5)
+    assert cost(large_root).call > ad.Jax().cost(large_root).call
     assert "complex" in cost(small._replace(is_complex=True))
     assert "100,000,000" in cost(small._replace(scalars=10**8))
     assert "nextafter" in cost(small._replace(names=frozenset({"nextafter"})))

@@ -26,7 +26,7 @@ _MOVES = frozenset(
 
 
 def workload_of(program: Program) -> Workload:
-    length = operations = scalars = callbacks = 0
+    length = operations = scalars = callbacks = wrapped = 0
     names: set[str] = set()
     is_complex = any(node.spec.is_complex for node in (*program.inputs, *program.nodes))
     for node in program.nodes:
@@ -38,12 +38,17 @@ def workload_of(program: Program) -> Workload:
             callbacks += turns * body.callbacks
             names |= body.names
             is_complex |= body.is_complex
+            wrapped = max(wrapped, body.wrapped)
         elif node.op != "item":
             length, operations = length + 1, operations + 1
             scalars += _scalars(node)
             callbacks += node.op == "call" and node.static.name in (None, "rule")
             names.add(node.static.name or "rule" if node.op == "call" else node.op)
-    return Workload(length, operations, scalars, callbacks, frozenset(names), is_complex)
+            if node.op == "call" and node.static.name is None:
+                wrapped = max(wrapped, _scalars(node))
+        elif node.operands[0].op == "call" and node.operands[0].static.name is None:
+            wrapped = max(wrapped, node.spec.size)
+    return Workload(length, operations, scalars, callbacks, frozenset(names), is_complex, wrapped)
 
 
 def _scalars(node: Node) -> int:

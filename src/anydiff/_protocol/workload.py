@@ -19,6 +19,8 @@ class Workload(NamedTuple):
     names: frozenset[str]
     """The functions of the namespace that it uses, such as `"linalg.solve"`."""
     is_complex: bool
+    wrapped: int = 0
+    """The most numbers that one wrapped function takes or returns. It may be differentiated at each call."""
 
 
 class Cost(NamedTuple):
