@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from topology import Beam
 
 warnings.simplefilter("ignore", sparse.SparseEfficiencyWarning)
-ROUNDS = 15
+ROUNDS = 9
 
 
 def temperatures(k):
