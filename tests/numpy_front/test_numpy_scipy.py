@@ -247,6 +247,11 @@ def test_vectorize_takes_an_empty_array():
         ad.gradient(lambda x: np.vectorize(np.sin)(x[:0]).sum(), ad.Autograd(), V)
 
 
+@over(EXACT[1:])
+def test_complex_numbers_can_be_close(backend):
+    close(ad.gradient(lambda x: x @ np.isclose(x * 1j, V[0] * 1j), backend, V), np.eye(4)[0])
+
+
 def test_a_real_root_has_no_imaginary_part():
     def root(c):
         roots = np.roots([1, 0.3, 1.1, -c])

@@ -19,11 +19,19 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
 
 
+def _is_equal(a: Any, b: Any) -> Any:
+    """Not by `==`, which would be taken for a look into a cache."""
+    if np.iscomplexobj(a) or np.iscomplexobj(b):
+        return _is_equal(np.real(a), np.real(b)) & _is_equal(np.imag(a), np.imag(b))
+    return (a <= b) & (a >= b)
+
+
 @rule("isclose")
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = operand(a), operand(b)
     with np.errstate(invalid="ignore"):
-        is_close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | ((a <= b) & (a >= b))
+        is_close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)
+        is_close = is_close | _is_equal(a, b)
     return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close
 
 
