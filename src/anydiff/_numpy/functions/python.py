@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -98,10 +99,13 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
         return total if type(start) is int and start == 0 else start + total
     if type(items) is np.ndarray:
         return builtins.sum(items, start)
-    items = list(map(load, items))
-    if any(map(is_sparse, items)) and reaches_proxy(items):
-        return functools.reduce(functools.partial(sparse.binary, "add"), items, start)
-    return builtins.sum(items, start)
+    # Only the first is taken ahead: a recorded loop must add each item in the turn that makes it.
+    rest = map(load, items)
+    first = list(itertools.islice(rest, 1))
+    terms: Any = itertools.chain(first, rest)
+    if any(map(is_sparse, (start, *first))) and reaches_proxy((start, terms := list(terms))):
+        return functools.reduce(functools.partial(sparse.binary, "add"), terms, start)
+    return builtins.sum(terms, start)
 
 
 def _abs(value: Any, /) -> Any:
