@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import itertools
 import math
 import operator
 import sys
@@ -12,11 +14,25 @@ from typing import Any
 import numpy as np
 
 from anydiff._numpy.escapes import touch
+from anydiff._numpy.functions import sparse
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
+from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import ARRAY, Proxy
 from anydiff._numpy.trace import refuse, running
-from anydiff._numpy.values import array, dummy, entries, find, is_real, lift, load, result_type, where_kept
+from anydiff._numpy.values import (
+    array,
+    dummy,
+    entries,
+    find,
+    is_real,
+    is_sparse,
+    known,
+    lift,
+    load,
+    result_type,
+    where_kept,
+)
 from anydiff._values.frames import origin_of
 
 _NUMBERS = (int, float, np.number)
@@ -56,6 +72,15 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__
 
 
+def _setattr(target: Any, name: str, value: Any, /) -> None:
+    cls: Any = type(touch(target))
+    descriptor = getattr(cls, name, None)
+    if type(descriptor) is property and descriptor.fset and cls.__setattr__ is object.__setattr__:
+        Proxy.handle("python", descriptor.fset)(target, value)
+    else:
+        setattr(target, name, value)
+
+
 def _asking(question: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """Only a real scalar lacks `__len__` and `__iter__`, so the question is put to one."""
 
@@ -72,7 +97,23 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is Proxy and items.ndim and len(items):
         total = np.sum(items, 0)
         return total if type(start) is int and start == 0 else start + total
-    return builtins.sum(items if type(items) is np.ndarray else map(load, items), start)
+    if type(items) is np.ndarray:
+        return builtins.sum(items, start)
+    # Only the first is taken ahead: a recorded loop must add each item in the turn that makes it.
+    rest = map(load, items)
+    first = list(itertools.islice(rest, 1))
+    terms: Any = itertools.chain(first, rest)
+    if any(map(is_sparse, (start, *first))) and reaches_proxy((start, terms := list(terms))):
+        return functools.reduce(functools.partial(sparse.binary, "add"), terms, start)
+    return builtins.sum(terms, start)
+
+
+def _abs(value: Any, /) -> Any:
+    return (
+        Proxy.handle("python", value.__abs__)()
+        if type(value) is not Proxy and is_sparse(value)
+        else abs(value)
+    )
 
 
 def _extreme(function: Any, better: Any, worse: Any, shared: Any) -> Callable[..., Any]:
@@ -138,8 +179,9 @@ SPECIAL: dict[int, Callable[..., Any]] = {
     id(hasattr): _asking(hasattr),
     id(enumerate): lambda iterable, start=0: enumerate(entries(iterable), start),
     id(zip): lambda *iterables, strict=False: zip(*map(entries, iterables), strict=strict),
-    id(setattr): lambda target, name, value, /: setattr(touch(target), name, value),
+    id(setattr): _setattr,
     id(sum): _sum,
+    id(abs): _abs,
     id(max): _extreme(max, operator.gt, operator.lt, np.max),
     id(min): _extreme(min, operator.lt, operator.gt, np.min),
     id(np.errstate): _errstate,
@@ -157,6 +199,8 @@ def vectorized(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in self.excluded]
     arrays = np.broadcast_arrays(*[array(given[key]) for key in mapped])
+    if mapped and not arrays[0].size:  # NumPy calls nothing, or raises for want of `otypes`.
+        return self(*known(args), **known(kwargs))
     values = []
     for row in zip(*[a.reshape(-1).tolist() for a in arrays], strict=True):
         now = {**given, **dict(zip(mapped, row, strict=True))}
