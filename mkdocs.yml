@@ -22,7 +22,7 @@ plugins:
         python:
           paths: [src, ext]
           options:
-            preload_modules: [anydiff_jax, anydiff_torch, anydiff_autograd, anydiff_finitediff]
+            preload_modules: [anydiff_jax, anydiff_torch, anydiff_autograd, anydiff_casadi, anydiff_mlx, anydiff_tensorflow, anydiff_finitediff]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -271,3 +271,13 @@ def test_setattr_runs_a_setter_on_traced_values():
         return model.weights
 
     close(ad.derivative(f, ad.Autograd(), 3.0), [1, 6])
+
+
+def test_a_comparison_sees_the_values_that_were_written_into_a_matrix():
+    def f(x):
+        matrix = sparse.csr_array(np.eye(3))
+        matrix.data[:] = x
+        return (matrix > 0).sum() * x[0]
+
+    value, gradient = ad.value_and_gradient(f, ad.Autograd(), np.array([1.0, 2.0, -1.0]))
+    assert value == 2 and gradient.tolist() == [2, 0, 0]

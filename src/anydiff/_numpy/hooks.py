@@ -16,6 +16,7 @@ from anydiff._numpy.escapes import CONTAINERS, touch
 from anydiff._numpy.functions import sparse
 from anydiff._numpy.functions.indexing import getitem, setitem
 from anydiff._numpy.functions.methods import set_flat
+from anydiff._numpy.memory import owner_of
 from anydiff._numpy.native import reaches_proxy
 from anydiff._numpy.proxy import PYTHON, Proxy
 from anydiff._numpy.rewrite import Hooks
@@ -27,6 +28,7 @@ from anydiff._numpy.values import (
     entries,
     find,
     is_native,
+    is_sparse,
     lift,
     load,
     operand,
@@ -194,6 +196,8 @@ def hooks(callee: Callable[[Any], Any]) -> Hooks:
             and hasattr(a, name)
         ):
             return (lambda **_: proxy) if name == "numpy" else getattr(proxy, name)
+        if name == "data" and running.trace and is_sparse(a) and type(a.data) is np.ndarray:
+            running.trace.matrices[id(owner_of(a.data))] = a
         a = load(a)
         cls: Any = type(a)
         descriptor = getattr(cls, name, None)

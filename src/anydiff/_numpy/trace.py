@@ -62,6 +62,8 @@ class Trace:
         """The read-only arguments, by identity. They cannot change, so they need not be copied."""
         self.touched: dict[int, tuple[Any, Any]] = {}
         """Containers that may outlive the run with a proxy inside, each with what it held before."""
+        self.matrices: dict[int, Any] = {}
+        """The sparse matrices whose `data` were asked for, by the identity of that memory's owner."""
         self.failure: Exception | None = None
         """Raised in the end even if the function catches it, since plain NumPy would not have."""
         self.suspicion: Exception | None = None

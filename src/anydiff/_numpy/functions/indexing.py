@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anydiff._numpy.escapes import touch
 from anydiff._numpy.functions.axes import along
 from anydiff._numpy.memory import Memory, Shadow, owner_of
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
@@ -182,6 +183,10 @@ def setitem(a: Any, key: Any, value: Any) -> None:
         trace, owner = trace or value.tracing, owner_of(a)
         if id(owner) not in trace.shadows:
             trace.shadows[id(owner)] = Shadow(trace, owner)
+            matrix = trace.matrices.get(id(owner))
+            if matrix is not None and type(matrix.data) is np.ndarray and owner_of(matrix.data) is owner:
+                # SciPy's own code, as in a comparison, would read the NaN that are left in the real array.
+                touch(matrix).data = stand_in(matrix.data, trace.shadows[id(owner)])
         a = stand_in(a, trace.shadows[id(owner)])
     memory = a.shared()
     if key is ... and a.locate == memory.ids and np.shape(value) == a.shape and type(value) is Proxy:

@@ -138,7 +138,7 @@ def _held(value: Any) -> list[Any]:
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, (type, types.ModuleType)):
-        module = (sys.modules.get(value.__module__) or {}) if isinstance(value, type) else value
+        module: Any = (sys.modules.get(value.__module__) or {}) if isinstance(value, type) else value
         members = vars(value).items() if _origin(module) == "user" else ()
         return [
             item
