@@ -250,7 +250,8 @@ def test_what_it_only_writes_does_not_keep_it_from_compiling():
     assert counted.is_compiled and not counted.runs
 
 
-def test_a_first_call_may_set_something_up():
+@over([QUICK, ad.Auto()])
+def test_a_first_call_may_set_something_up(backend):
     cache = types.SimpleNamespace(matrix=None)
 
     def f(x):
@@ -258,7 +259,7 @@ def test_a_first_call_may_set_something_up():
             cache.matrix = np.array([[2.0, 1.0], [0.0, 3.0]])
         return x @ cache.matrix @ x
 
-    counted = Counted(f, X)
+    counted = Counted(f, X, backend=backend)
     for _ in range(3):
         counted.check(X)
     assert counted.is_compiled and len(counted.runs) == 1

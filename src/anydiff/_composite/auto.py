@@ -163,33 +163,32 @@ class _Choice(Operation):
         if not self.quiet:
             frames.warn(uncompiled(self.f, obstacle, "Name Autograd() or Torch() to accept that."))
 
+    def _ranked(self, inputs: Inputs, budget: paths.Budget) -> tuple[list[Backend], paths.Attempt | None]:
+        """The backends to try, in order, and the recording of this call that has told that order, if any."""
+        candidates, attempt = ranking.candidates(inputs, self.backend.among), None
+        eager_first = sorted(candidates, key=lambda each: each.compiles() != "never")
+        if not self.prepared or self._obstacle:
+            return eager_first if self._obstacle else candidates, None
+        arguments, arrays = self._read(inputs, floats=True)
+        if any(map(takes_programs, candidates)) and paths.is_recordable(arguments, arrays):
+            attempt = paths.attempt(self.f, arguments, arrays, budget.lessons)
+        if attempt is None or not (attempt.recording or attempt.obstacle):
+            return ranking.compilers_first(candidates, inputs), attempt
+        workload = attempt.workload
+        if not (workload and attempt.recording) or (attempt.obstacle and not attempt.recording.may_settle):
+            return eager_first, attempt
+        if not (costs := ranking.by_cost(candidates, workload)):
+            refusal = next(each.cost(workload) for each in candidates if takes_programs(each))
+            return eager_first, attempt._replace(recording=None, obstacle=str(refusal).rstrip("."))
+        if self.patient and eager_first[0].compiles() == "never":
+            self._patience = ranking.patience(costs, workload)
+        if self._patience:
+            return eager_first, attempt._replace(recording=None, obstacle=None)
+        return [*costs, *(each for each in candidates if each not in costs)], attempt
+
     def _choose(self, inputs: Inputs) -> Any:
         self.quiet |= self.patient  # A solver's user has not asked for compilation.
-        candidates = ranking.candidates(inputs, self.backend.among)
-        attempt, notes, budget = None, dict[Backend, str](), paths.Budget()
-        if self.prepared and not self._obstacle and any(map(takes_programs, candidates)):
-            arguments, arrays = self._read(inputs, floats=True)
-            if paths.is_recordable(arguments, arrays):
-                attempt = paths.attempt(self.f, arguments, arrays, budget.lessons)
-        if attempt and attempt.workload and not attempt.obstacle:
-            costs = ranking.by_cost(candidates, attempt.workload)
-            patience = ranking.patience(costs, attempt.workload) if self.patient else None
-            if costs and (patience is None or all(each.compiles() != "never" for each in candidates)):
-                candidates = [*costs, *(each for each in candidates if each not in costs)]
-                notes = dict.fromkeys(
-                    costs, f"as the quickest for its {attempt.workload.operations:,} operations"
-                )
-            else:
-                refusals = [each.cost(attempt.workload) for each in candidates if takes_programs(each)]
-                self._patience = patience
-                attempt = attempt._replace(
-                    recording=None, obstacle=None if costs else str(refusals[-1]).rstrip(".")
-                )
-        if self._obstacle or self._patience or (attempt and attempt.obstacle):
-            candidates.sort(key=lambda each: each.compiles() != "never")
-        elif self.prepared and not notes:
-            candidates = ranking.compilers_first(candidates, inputs)
-
+        candidates, attempt = self._ranked(inputs, budget := paths.Budget())
         failures: dict[Backend, BaseException] = {}
         for candidate in candidates:
             if shared := next(filter(blame.holds_for_all_backends, failures.values()), None):
@@ -202,7 +201,7 @@ class _Choice(Operation):
             if isinstance(result, Exception):
                 failures[candidate] = self._excuse(candidate, result)
                 continue
-            _note(f"{candidate}, chosen {notes.get(candidate, 'as the first exact backend that runs it')}")
+            _note(f"{candidate}, chosen as the first exact backend that runs it")
             self._chosen = operation
             return result
         self._patience = None
