@@ -150,6 +150,14 @@ def test_a_derived_function_has_numpys_value_and_its_first_two_derivatives(expre
     )
 
 
+@pytest.mark.parametrize("box", [np.s_[1:3:1, 0:4:1], np.s_[0:3:2, 1:2:1], np.s_[0:3:1, 0:4:3]])
+def test_update_writes_to_a_box_of_a_copy(box):
+    x = np.arange(12.0).reshape(3, 4)
+    expected = x.copy()
+    expected[box] = -x[box] - 1
+    assert_array_equal(xp.update(Bare(x), box, Bare(expected[box])).value, expected, strict=True)
+
+
 def test_every_derived_function_is_tried():
     text = pathlib.Path(__file__).read_text()
     names = [f"xp.{name}" for name in complete.MAIN]

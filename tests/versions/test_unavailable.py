@@ -88,12 +88,10 @@ def in_a_fork(*jobs):
 def test_after_a_fork_auto_passes_over_jax_and_a_named_one_raises():
     code = """
 import sys
-sys.modules["torch"] = None
+sys.modules["torch"] = sys.modules["casadi"] = None
 x, t = np.array([1.0, 2.0]), np.linspace(0, 1, 9)
 
 def cubes(x):
-    for _ in range(100):  # So that JAX is by far the fastest.
-        x = x * 1.0
     return np.sum(x**3)
 
 def named():

@@ -196,7 +196,9 @@ class _Choice(Operation):
                 continue
             operation = self.like(backend=candidate, quiet=True)
             if isinstance(operation, RecordedOperation):
-                operation.attempt, operation.obstacle, operation.budget = attempt, self._obstacle, budget
+                operation.obstacle, operation.budget = self._obstacle, budget
+                if attempt and (attempt.obstacle or takes_programs(candidate)):
+                    operation.attempt = attempt
             result = outcome(_run_afresh, operation, inputs)
             if isinstance(result, Exception):
                 failures[candidate] = self._excuse(candidate, result)

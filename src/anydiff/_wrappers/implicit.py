@@ -54,6 +54,10 @@ class Implicit(Wrapper[P, R]):
             )
         self._residual, self._method = residual, Method(linear_solver)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of the first format have no method."""
+        vars(self).update({"_method": Method(None), **state})
+
     def _rebuilt(self) -> tuple[Any, ...]:
         options = {"backend": self._backend, "output_like": self._output_like}
         if self._method.linear_solver:
