@@ -155,6 +155,7 @@ def test_update_writes_to_a_box_of_a_copy(box):
     x = np.arange(12.0).reshape(3, 4)
     expected = x.copy()
     expected[box] = -x[box] - 1
+    xp = REAL_XP
     assert_array_equal(xp.update(Bare(x), box, Bare(expected[box])).value, expected, strict=True)
 
 

@@ -76,7 +76,7 @@ def test_one_part_in_ten_thousand_in_one_entry_fails(referee, dtype):
     backends, x = [*EXACT, ad.FiniteDiff(referee)], X.astype(dtype)
     assert_agree(ad.jacobian, with_fault(np.copy), backends, x)
     report = compare(ad.jacobian, with_fault(scaled((1, 2), 1.0001)), backends, x)
-    assert [row.ok for row in report.rows] == [False, False, False, True]
+    assert [row.ok for row in report.rows] == [*[False] * len(EXACT), True]
     assert "jacobian[1, 2] is -1.24856" in str(report) and "gives -1.24844" in str(report)
     assert "Likely cause" not in str(report)
 
