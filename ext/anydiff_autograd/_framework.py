@@ -14,12 +14,17 @@ from anydiff_autograd._namespace import namespace
 from anydiff_autograd._runner import make_runner
 
 
+def _fingerprint(a: Any) -> Any:
+    while type(a) is ArrayBox:  # A box is slow to tell these itself.
+        a = a._value
+    return Framework.fingerprint(np.asarray(a))
+
+
 class AutogradFramework(Framework):
     name = "autograd"
     traces_numpy = True
 
-    # A box is slow to tell these itself.
-    fingerprint = staticmethod(lambda a: Framework.fingerprint(np.asarray(getval(a))))
+    fingerprint = staticmethod(_fingerprint)
 
     # For the backend, which reaches them without importing the framework itself.
     pushforward = staticmethod(_transforms.pushforward)

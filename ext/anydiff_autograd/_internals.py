@@ -6,7 +6,6 @@ the three fields of a `Box`, which all the extension reads: `_value`, `_trace` a
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
@@ -92,19 +91,6 @@ primitive_vjps = names.find("autograd.core:primitive_vjps", {})
 """Looking a rule up here spares a call for each node."""
 add_outgrads = names.require("autograd.core:add_outgrads", "Reverse mode on autograd")
 backward_pass = names.require("autograd.core:backward_pass", "This function's pullback on autograd")
-
-
-def _toposort(end: Any) -> list[Any]:
-    parents, pending = {}, [end]
-    while pending:
-        if (node := pending.pop()) not in parents:
-            parents[node] = node.parents
-            pending += node.parents
-    return list(graphlib.TopologicalSorter(parents).static_order())[::-1]
-
-
-toposort = names.find("autograd.util:toposort", _toposort)
-"""`end` and the nodes that it was made from, each before its parents."""
 
 
 class _Spy:

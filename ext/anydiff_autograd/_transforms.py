@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
@@ -14,7 +14,7 @@ from autograd.extend import Box
 from anydiff.extend import Array, Arrays, Flat, Linearization
 from anydiff_autograd import _snapshots
 from anydiff_autograd._corrections import ForwardNode, ReverseNode
-from anydiff_autograd._internals import add_outgrads, new_box, skip_like, top_level, toposort
+from anydiff_autograd._internals import add_outgrads, new_box, skip_like, top_level
 
 _traces = itertools.count(1)
 
@@ -29,9 +29,9 @@ def _trace(f: Flat, xs: Arrays, roots: list[Any]) -> tuple[Arrays, list[Any]]:
     ys, nodes = [], []
     for y in f([new_box(x, level, root) for x, root in zip(xs, roots, strict=True)]):
         ours = isinstance(y, Box) and y._trace == level
-        ys.append(y._value if ours else y)
+        ys.append(fitted(y._value if ours else y))
         nodes.append(y._node if ours else None)
-    return [fitted(y) for y in ys], nodes
+    return ys, nodes
 
 
 def fitted(a: Array | None) -> Array | None:
@@ -40,7 +40,8 @@ def fitted(a: Array | None) -> Array | None:
 
 
 def conjugate(a: Array | None) -> Array | None:
-    a = fitted(a)
+    if type(a) is not np.ndarray:
+        a = fitted(a)
     return a if a is None or a.dtype.kind != "c" else anp.conjugate(a)
 
 
@@ -49,14 +50,8 @@ def pushforward(f: Flat, xs: Arrays, dxs: Arrays) -> tuple[Arrays, Arrays]:
     return ys, [node and fitted(node.g) for node in nodes]
 
 
-class _End(NamedTuple):
-    """A node after all the outputs, from which to sort the graph."""
-
-    parents: tuple[Any, ...]
-
-
 def _last_first(ends: Sequence[Any]) -> list[Any]:
-    """The operations that lead to the distinct nodes `ends`, each after all that use its result."""
+    """The operations that lead to the nodes `ends`, each after all that use its result."""
     users = dict.fromkeys(ends, 0)
     for node in (pending := list(users)):
         for parent in node.parents:
@@ -65,7 +60,7 @@ def _last_first(ends: Sequence[Any]) -> list[Any]:
             else:
                 users[parent] = 1
                 pending.append(parent)
-    order, ready = [], [node for node in ends if not users[node] and node.parents]
+    order, ready = [], [node for node in dict.fromkeys(ends) if not users[node] and node.parents]
     while ready:
         order.append(node := ready.pop())
         for parent in node.parents:
@@ -89,25 +84,24 @@ def _backward(roots: list[Any], nodes: list[Any], dys: Arrays, sort: Any = _last
 def pullback(f: Flat, xs: Arrays) -> tuple[Arrays, Flat]:
     roots = [ReverseNode.new_root() for _ in xs]
     ys, nodes = _trace(f, xs, roots)
-    return ys, lambda dys: _backward(roots, nodes, dys)
+    return ys, functools.partial(_backward, roots, nodes)
 
 
 class _Recorded:
     """An operation with its arguments, so that one run serves either mode."""
 
-    __slots__ = ("_call", "parents", "vjp")
+    __slots__ = ("_call", "_vjp", "parents")
 
     def __init__(self, value: Any, fun: Any, args: Any, kwargs: Any, argnums: Any, parents: Any) -> None:
         if _snapshots.state.taken is not None:
             args = _snapshots.copied(args, argnums)
         self._call, self.parents = (value, fun, args, kwargs, argnums), parents
+        self._vjp: Any = None
 
-    def __getattr__(self, name: str) -> Any:
-        """Its `vjp` is made when a pullback first asks for it."""
-        if name != "vjp":
-            raise AttributeError(name)
-        self.vjp = ReverseNode(*self._call, self.parents).vjp
-        return self.vjp
+    def vjp(self, dy: Array) -> Any:
+        if self._vjp is None:  # A pushforward has no need of it.
+            self._vjp = ReverseNode(*self._call, self.parents).vjp
+        return self._vjp(dy)
 
 
 skip_like(_Recorded, ReverseNode)
@@ -116,16 +110,20 @@ skip_like(_Recorded, ReverseNode)
 def linearize(f: Flat, xs: Arrays) -> Linearization:
     roots = [_Recorded(None, None, (), {}, (), ()) for _ in xs]
     ys, nodes = _trace(f, xs, roots)
-    order: list[Any] = []
     make: Any = ForwardNode
+    last: tuple[tuple[Any, ...], list[Any]] = (), []
 
     def push(dxs: Arrays) -> Arrays:
-        if not order:
-            order.extend([node for node in toposort(_End(tuple(filter(None, nodes)))) if node.parents][:0:-1])
         done = {root: ForwardNode.new_root(dx) for root, dx in zip(roots, dxs, strict=True)}
-        for node in order:
+        for node in reversed(sort(tuple(filter(None, nodes)))):
             done[node] = make(*node._call, [done[parent] for parent in node.parents])
         return [node and fitted(done[node].g) for node in nodes]
 
-    sort = functools.lru_cache(1)(_last_first)  # Pullbacks in a row mostly start from the same outputs.
+    def sort(ends: tuple[Any, ...]) -> list[Any]:
+        """Pullbacks in a row mostly start from the same outputs."""
+        nonlocal last
+        if (known := last)[0] != ends:
+            known = last = ends, _last_first(ends)
+        return known[1]
+
     return ys, push, lambda dys: _backward(roots, nodes, dys, sort)

@@ -92,6 +92,8 @@ def in_float64(executable: _Executable, build: Flat, otherwise: Flat) -> Flat:
         finally:
             leave_x64(before)
         if cuts is None:
+            if len(results) == 1 and (a := np.array(results[0])).ndim:
+                return build((a,))
             return build([a if a.ndim else a[()] for a in map(np.array, results)])
         return build([*map(operator.call, cuts, itertools.repeat(np.array(results)))])
 

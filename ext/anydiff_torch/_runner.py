@@ -48,22 +48,20 @@ class TorchRunner:
 
     def _lend(self, invoke: Invoke, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         """Run on the caller's own memory, since the function has not written to its arguments so far."""
-        lent, given = list(xs), list(constants)
-        for i, c in enumerate(constants):
-            if isinstance(c, Tensor) and c.numel() > _SMALL and not c.is_inference():
-                lent.append(c)
-            else:
-                given[i] = _copy(c)
-        versions = list(map(version, lent))
+        lent, given = xs, constants
+        if constants:
+            lent = [*xs, *filter(_is_large, constants)]
+            given = [c if _is_large(c) else _copy(c) for c in constants]
+        versions = [*map(version, lent)]
         try:
             result = invoke(xs, given)
         except RuntimeError as error:
             # torch refuses to write to a leaf, so nothing is lost yet.
-            if WROTE_TO_LEAF not in str(error) or versions != list(map(version, lent)):
+            if WROTE_TO_LEAF not in str(error) or versions != [*map(version, lent)]:
                 raise
             self._writes = True
             return invoke(_copied(xs), _copied(constants))
-        if versions != list(map(version, lent)):
+        if versions != [*map(version, lent)]:
             self._writes = True
             raise errors.UnsupportedInputError(
                 "`<f>` wrote into an array that it was given, which it did not do when it was prepared. "
@@ -90,6 +88,10 @@ class TorchRunner:
             result = watch(None, xs)
         self._learned = self._learned or traced or not self._check_cuts
         return result
+
+
+def _is_large(a: Array) -> bool:
+    return isinstance(a, Tensor) and a.numel() > _SMALL and not a.is_inference()
 
 
 def _copy(a: Array) -> Array:

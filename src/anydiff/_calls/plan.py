@@ -63,6 +63,13 @@ class Plan:
         )
         self.leaves = placement.framework is not self.target
         """Whether the results go to another framework than the one that computes them."""
+        # A backend puts a derivative that is like `x` where `x` is.
+        self._stays = (
+            isinstance(self.function, Traced)
+            and not (self.leaves or has_aux or self.target is NUMPY)
+            and all(operator.forms[i] is results.like_x for i in operator.keep)
+            and all(map(placement.holds, arrays[: arguments.x.active]))
+        )
         self.x64 = placement.x64
         if isinstance(self.function, Traced) and holds_numpy and self.target.scope(True) is not NO_SCOPE:
             # NumPy computes in float64 wherever an operand is.
@@ -154,26 +161,20 @@ class Plan:
         return run(arrays)
 
     def _serving(self, arguments: Arguments) -> Flat:
-        scope, x64, leaves = self.target.scope, self.x64, self.leaves
-
-        fingerprint = self.target.fingerprint
-        stays = not leaves and self.target is not NUMPY and isinstance(self.function, Traced)
+        target, x64, leaves, compute = self.target, self.x64, self.leaves, self.compute
 
         def in_scope(arrays: Arrays) -> Any:
-            build, computed = retrying(self.compute, functools.partial(self.mend, arrays), arguments, arrays)
-            self.target.wait(computed)
-            # A lone result that is just like `x`, as a gradient is, lies where it belongs.
-            x, lone = arrays[0], computed[0] if len(computed) == 1 else None
-            is_placed = stays and type(lone) is type(x) and fingerprint(lone) == fingerprint(x)
-            return build(computed if is_placed else self.sent_back(computed))
+            build, computed = retrying(compute, functools.partial(self.mend, arrays), arguments, arrays)
+            target.wait(computed)
+            return build(computed if self._stays else self.sent_back(computed))
 
         def run(arrays: Arrays) -> Any:
-            if (settings := scope(x64, leaves)) is NO_SCOPE:
+            if (settings := target.scope(x64, leaves)) is NO_SCOPE:
                 return in_scope(arrays)
             with settings:
                 return in_scope(arrays)
 
-        return run
+        return in_scope if type(target).scope is Framework.scope else run
 
     def compute(self, arguments: Arguments, arrays: Arrays) -> Result:
         """From arrays of the backend's framework to those of the result. It is what compilation wraps."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +15,12 @@ _FEW_LEAVES = 8
 
 
 def dimension(specs: Sequence[Spec]) -> int:
-    return sum([spec.size * (2 if spec.is_complex else 1) for spec in specs])
+    return sum(map(_dimension, specs))
+
+
+@functools.lru_cache(maxsize=1024)
+def _dimension(spec: Spec) -> int:
+    return spec.size * (2 if spec.is_complex else 1)
 
 
 def batches(
@@ -26,9 +32,12 @@ def batches(
     """
     framework = framework_of(like)
     xp, device = framework.namespace(like), framework.device(like)
-    offsets = [0, *itertools.accumulate(dimension([spec]) for spec in specs)]
+    offsets = [0, *itertools.accumulate(map(_dimension, specs))]
     total = offsets[-1]
     step = max(1, CHUNK // max(total, width, 1))
+    if len(specs) == 1 and (total,) == specs[0].shape and 0 < total <= step:  # One real vector, in one batch.
+        yield total, [xp.eye(total, dtype=getattr(xp, specs[0].dtype), device=device)]
+        return
     edges = offsets if by_leaf and len(specs) <= _FEW_LEAVES else [0, total]
 
     def seed(spec: Spec, offset: int, start: int, count: int) -> Array:

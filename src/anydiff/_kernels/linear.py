@@ -37,6 +37,10 @@ class Linear:
         reruns: bool = False,
     ) -> None:
         self._seeds: dict[Mode, Sequence[Spec]] = {"forward": inputs, "reverse": outputs}
+        self._sizes: dict[Mode, int] = {
+            "forward": basis.dimension(inputs),
+            "reverse": basis.dimension(outputs),
+        }
         self.like, self._maps, self._backend, self.reruns = like, maps, backend, reruns
         self._kept: dict[Mode, list[tuple[int, Arrays]]] = {}
 
@@ -76,13 +80,16 @@ class Linear:
     def blocks(self) -> list[list[Array]]:
         """The Jacobian, for real inputs: for each output, for each input, an array of the two shapes joined."""
         inputs, outputs = self._seeds["forward"], self._seeds["reverse"]
-        columns, rows = basis.dimension(inputs), basis.dimension(outputs)
-        check_dense(rows, columns, [*inputs, *outputs])
+        check_dense(self._sizes["reverse"], self._sizes["forward"], [*inputs, *outputs])
         mode = self.cheaper_mode()
         try:
             chunks = list(self._sweep(mode))
         except _Lacking:
             chunks = list(self._sweep(mode := OTHER[mode]))
+        is_whole = len(inputs) == len(outputs) == len(chunks) == 1 and not outputs[0].is_complex
+        if is_whole and (block := chunks[0][1][0]) is not None:  # There is nothing to join or to split.
+            shape = outputs[0].shape + inputs[0].shape
+            return [[_shaped(_last(block) if mode == "forward" else block, shape)]]
         counts, results = [count for count, _ in chunks], self._seeds[OTHER[mode]]
         table = []
         by_leaf = counts == [spec.size for spec in self._seeds[mode]]  # Then joining them is a wasted copy.
@@ -104,9 +111,10 @@ class Linear:
     def cheaper_mode(self) -> Mode:
         """Of the modes at hand, the one that sweeps the whole Jacobian in fewer passes."""
         allowed = self._backend.modes() if self._backend else tuple(OTHER)
-        modes = [mode for mode in allowed if self._maps[mode]] or [m for m in OTHER if self._maps[m]]
-        prefers = self._backend.prefers if self._backend else "reverse"
-        return min(modes, key=lambda mode: (basis.dimension(self._seeds[mode]), mode != prefers))
+        modes = [*filter(self._maps.get, allowed)] or [*filter(self._maps.get, OTHER)]
+        if len(modes) > 1 and self._sizes["forward"] == self._sizes["reverse"]:
+            return self._backend.prefers if self._backend else "reverse"
+        return min(modes, key=self._sizes.__getitem__)
 
     def _natively(self, mode: Mode, passes: int, run: Callable[[Flat], Arrays]) -> Arrays | None:
         """`run` on the map for `mode`, or `None` if there is none or it meets an operation that lacks the mode."""
@@ -121,7 +129,7 @@ class Linear:
 
     def _filled(self, mode: Mode, seeds: Arrays, lead: tuple[int, ...] = ()) -> Arrays:
         """Backends take `None` among cotangents, but not among tangents."""
-        if mode == "reverse" or not any(seed is None for seed in seeds):
+        if mode == "reverse" or type(None) not in map(type, seeds):
             return seeds
         specs = self._seeds[mode]
         return [
@@ -131,7 +139,7 @@ class Linear:
 
     def _sweep(self, mode: Mode) -> Iterator[tuple[int, Arrays]]:
         """The images of all basis vectors, batch by batch."""
-        width = basis.dimension(self._seeds[OTHER[mode]])
+        width = self._sizes[OTHER[mode]]
         for count, seeds in basis.batches(self._seeds[mode], self.like, width, mode == "reverse"):
             results = self.apply_directly(mode, seeds, count)
             if results is None:
@@ -141,10 +149,7 @@ class Linear:
     def _transposed(self, mode: Mode, seeds: Arrays, count: int) -> Arrays:
         """A batch in the direction that is missing: an entry of a result is a seed's product with an image."""
         other, specs = OTHER[mode], self._seeds[OTHER[mode]]
-        if (
-            other not in self._kept
-            and basis.dimension(specs) * basis.dimension(self._seeds[mode]) <= basis.CHUNK
-        ):
+        if other not in self._kept and self._sizes[other] * self._sizes[mode] <= basis.CHUNK:
             self._kept[other] = list(self._sweep(other))
         counts, products = [], []
         for size, images in self._kept.get(other) or self._sweep(other):
@@ -175,6 +180,8 @@ class _Lacking(Exception):
 
 def _last(a: Array) -> Array:
     """`a` with its first axis moved to the end."""
+    if a.ndim == 2 and type(a) is np.ndarray:
+        return a.T
     return a if a.ndim < 2 else namespace_of(a).permute_dims(a, (*range(1, a.ndim), 0))
 
 
@@ -183,18 +190,17 @@ def _shaped(a: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _stacked(parts: Arrays, spec: Spec, like: Array) -> Array | None:
-    missing = [part is None for part in parts]
-    if all(missing):
+    kinds = set(map(type, parts))
+    if kinds <= {type(None)}:
         return None
-    if any(missing) or len(parts) == 1:
+    if type(None) in kinds or len(parts) == 1:
         return basis.stack(
             [None if part is None else part[None] for part in parts], [1] * len(parts), spec, like
         )
-    return (
-        np.array(parts)
-        if all(type(part) is np.ndarray for part in parts)
-        else namespace_of(*parts).stack(parts)
-    )
+    if kinds == {np.ndarray}:
+        return np.array(parts)  # Quicker than `stack`.
+    # Arrays of one type have one framework.
+    return namespace_of(*(parts if len(kinds) > 1 else parts[:1])).stack(parts)
 
 
 def unless_lacking(backend: Backend, run: Callable[..., T], *args: Any) -> T | None:

@@ -67,6 +67,9 @@ def puller(backend: Backend) -> Product:
     """What takes one pullback. Its seeds are a function from `ys` to their cotangents."""
 
     def reverse(f: Paired, xs: Arrays, seeds: Flat) -> tuple[Arrays, Arrays, Arrays]:
+        if (alone := getattr(f, "alone", None)) and USAGE.get() is None:  # It carries nothing.
+            ys, pull = backend.pullback(alone, xs)
+            return ys, (), [None] * len(xs) if (dys := seeds(ys))[0] is None else pull(dys)
         joined = Joined(f, backend.exact)
         is_counted = USAGE.get() is not None
         outputs, pull = (

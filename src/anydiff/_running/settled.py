@@ -27,8 +27,11 @@ class SettledFunction(FlatFunction):
         self._expected: Any = None
 
     def __call__(self, xs: Arrays, run: None = None) -> tuple[Arrays, Arrays]:  # type: ignore[override]
+        return self.alone(xs), ()
+
+    def alone(self, xs: Arrays) -> Arrays:
         try:
-            return self._runner(self._invoke, xs, ())[0], ()
+            return self._runner(self._invoke, xs, ())[0]
         except Exception as error:
             if blame.is_final(error):
                 raise

@@ -36,6 +36,8 @@ class Arguments(NamedTuple):
         x = self.x.fill(arrays[: len(self.x.slots)])
         if not self.structures:
             return (x,), {}
+        if len(self.slots) == len(self.structures) and not (self.keywords or any(self.structures)):
+            return (x, *arrays[-len(self.slots) :]), {}  # Each is one array.
         leaves = [list(group) for group in self.leaves]
         for (argument, leaf), a in zip(self.slots, arrays[len(arrays) - len(self.slots) :], strict=True):
             leaves[argument][leaf] = a

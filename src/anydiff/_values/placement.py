@@ -40,14 +40,14 @@ class Placement(NamedTuple):
             return [
                 a if framework_of(a).is_live(a) else convert(a, framework, device, copy=True) for a in results
             ]
-        if all(map(self._holds, results)):
+        if all(map(self.holds, results)):
             return results
         return [
-            a if self._holds(a) else framework.adopt(framework_of(a).export(a), device, copy=True)
+            a if self.holds(a) else framework.adopt(framework_of(a).export(a), device, copy=True)
             for a in results
         ]
 
-    def _holds(self, a: Array) -> bool:
+    def holds(self, a: Array) -> bool:
         framework, device, _ = self
         return owner(a) is framework and (
             device is None or framework.device(a) == device or framework.is_traced(a)

@@ -112,10 +112,40 @@ def of(value: Any) -> Check:
     if is_generator(value):
         state = _state(value)
         return lambda _: bool(_state(value) == state)
+    if type(value) is types.CellType and (held := contents_of(value)):
+        return _cell(value, held["cell_contents"])
     check = _sequence(functools.partial(_held, value))
+    if type(value) is types.FunctionType:
+        return _function(value, check)
     with contextlib.suppress(TypeError, ValueError):  # Unless it has a buffer.
         data = entries(np.asarray(value)) if isinstance(value, np.ndarray) else _bytes(value)
         return lambda strictly: check(strictly) and data(strictly)
+    return check
+
+
+# Every call checks a function and its cells, so these two look for the commonest case first: the very same objects.
+
+
+def _cell(cell: types.CellType, expected: Any) -> Check:
+    def check(strictly: bool) -> bool:
+        try:
+            return cell.cell_contents is expected or _is_alike(cell.cell_contents, expected, strictly)
+        except ValueError:  # It has been emptied.
+            return False
+
+    return check
+
+
+def _function(f: types.FunctionType, otherwise: Check) -> Check:
+    code, defaults, keywords, get = f.__code__, f.__defaults__, f.__kwdefaults__, f.__globals__.get
+    named = [(name, get(name, ABSENT)) for name in _global_names(f)]
+
+    def check(strictly: bool) -> bool:
+        for name, expected in named:
+            if get(name, ABSENT) is not expected:
+                return otherwise(strictly)
+        return f.__code__ is code and f.__defaults__ is defaults and f.__kwdefaults__ is keywords
+
     return check
 
 
@@ -130,8 +160,7 @@ def _held(value: Any) -> list[Any]:
     if isinstance(value, (dict, types.MappingProxyType)):
         return [*value, *value.values()]
     if isinstance(value, types.FunctionType):
-        names = _names(value.__code__) if _origin(value.__globals__) == "user" else ()
-        named = [value.__globals__.get(name, ABSENT) for name in names]
+        named = [value.__globals__.get(name, ABSENT) for name in _global_names(value)]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ()), *named]
     if isinstance(value, _METHODS):
         return [value.__self__, getattr(value, "__func__", None)]
@@ -151,6 +180,10 @@ def _held(value: Any) -> list[Any]:
         functions = [item for item in contents_of(value).values() if callable(item)]
         return [item for item in functions if origin(getattr(item, "__module__", None) or "", "") == "user"]
     return [type(value), *contents_of(value).values()]
+
+
+def _global_names(f: types.FunctionType) -> tuple[str, ...]:
+    return _names(f.__code__) if _origin(f.__globals__) == "user" else ()
 
 
 @functools.lru_cache(maxsize=1024)
