@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -45,7 +46,7 @@ class Jitted:
 
         def run(arrays: Arrays) -> Arrays:
             results = quick(arrays)
-            return careful(arrays) if any(np.isnan(a).any() for a in results) else results
+            return careful(arrays) if any(map(_has_nan, results)) else results
 
         return run
 
@@ -60,6 +61,12 @@ class Jitted:
         if trace.outer or any(y.trace not in (None, trace) for y in outputs):
             return None
         return Executable(trace.variables, outputs, trace.callbacks)
+
+
+def _has_nan(a: Any) -> bool:
+    return a.dtype.kind == "f" and math.isnan(
+        np.vdot(a, a)
+    )  # Three times as fast as `isnan` on a small array.
 
 
 class OnNumPy:

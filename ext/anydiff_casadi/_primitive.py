@@ -130,7 +130,7 @@ class _Call(ca.Callback):  # type: ignore[misc]
             ys = received(self._rule.evaluate(xs), None)
         for memory, y in zip(results, ys, strict=True):
             if memory is not None:
-                np.frombuffer(memory)[:] = np.ravel(y)
+                np.frombuffer(memory)[:] = y.ravel()
 
     def has_forward(self, count: int) -> bool:
         return count == 1

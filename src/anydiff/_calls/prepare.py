@@ -10,8 +10,9 @@ from typing import Any
 from anydiff._calls import doubts
 from anydiff._calls.operation import MAX_PLANS, Inputs, Keywords, Operation, operation_for
 from anydiff._calls.operator import Operator, operator_of
-from anydiff._calls.signatures import MISS, InputType, Shortcut, check_input_type, input_type
+from anydiff._calls.signatures import MISS, InputType, Shortcut, check_input_type, input_type, unchecked
 from anydiff._protocol import registry
+from anydiff._protocol.arrays import Flat
 from anydiff._protocol.names import public
 from anydiff._protocol.registry import BackendSpec
 from anydiff._running import blame
@@ -108,6 +109,14 @@ class Prepared(Frozen):
         x = self._expected[1] if self._expected else "any x"
         name = "batched " * operation.operator.batched + operation.operator.name
         return f"<Prepared {name} of {name_of(operation.f)} by {backend} for {x}, {state}>"
+
+
+def compiled_call(prepared: Prepared, x: Any, *args: Any) -> Flat | None:
+    """The compiled code for calls with just this signature, which it does not check again."""
+    shortcut = prepared._shortcut
+    if not (shortcut and unchecked(shortcut) and prepared._operation.report.compiled):
+        return None
+    return None if shortcut(x, args) is MISS else unchecked(shortcut)
 
 
 def _watching(operation: Operation, shortcut: Shortcut, x: Any, args: Any) -> Any:

@@ -58,9 +58,22 @@ def shortcut_for(run: Flat, arguments: Arguments, arrays: Arrays, values: tuple[
         return None
 
     def on_leaves(leaves: Arrays) -> Any:
-        return run([np.float64(leaves[i]) if i in floats else leaves[i] for i in places])
+        leaves = [*leaves]
+        for i in floats:
+            leaves[i] = np.float64(leaves[i])
+        return run([*map(leaves.__getitem__, places)] if has_statics else leaves)
 
-    return _matcher(on_leaves if floats or len(places) < len(leaves) else run, leaves, structure)
+    has_statics = len(places) < len(leaves)
+    serve = on_leaves if floats or has_statics else run
+    shortcut = _matcher(serve, leaves, structure)
+    if not any(structure[3]):
+        vars(shortcut)["unchecked"] = serve
+    return shortcut
+
+
+def unchecked(shortcut: Shortcut | None) -> Flat | None:
+    """`(x, *args) -> result` or `MISS`, for a caller who knows that the signature is the same."""
+    return getattr(shortcut, "unchecked", None)
 
 
 def _matcher(run: Flat, leaves: Sequence[Any], structure: tree.Structure) -> Shortcut:

@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anydiff._calls.operation import Inputs, Operation
-from anydiff._calls.prepare import Prepared, operation_of
+from anydiff._calls.prepare import Prepared, compiled_call, operation_of
+from anydiff._calls.signatures import MISS
 from anydiff._composite.auto import Auto, NeedsDifferences
 from anydiff._composite.sparse import Sparse
 from anydiff._kernels.usage import reporting_to
 from anydiff._numpy.calls import callee
 from anydiff._numpy.recording.reads import Read, Reads
 from anydiff._numpy.trace import running
+from anydiff._protocol.arrays import Flat
 from anydiff._protocol.registry import available_backends
 from anydiff._protocol.rule import Indices
 from anydiff._solvers.template import Captured, Template
@@ -49,6 +51,11 @@ class Derived:
     @functools.cached_property
     def plain(self) -> Callable[..., Any]:
         return self.operator.bound(self.callback.values)
+
+    @functools.cached_property
+    def repeated(self) -> Callable[..., Any]:
+        """`plain`, for calls whose arguments all have the same types and shapes. It spares checking those."""
+        return self.operator.bound(self.callback.values, is_uniform=True)
 
 
 def _formed(form: Callable[..., Any], callback: Captured, varying: Indices) -> Callable[..., Any]:
@@ -89,18 +96,23 @@ class _Operator:
         self.branches: set[Line] = set()
         """The lines at which the callback was seen to compare its arguments, so that it may jump."""
 
-    def bound(self, values: Sequence[Any]) -> Callable[..., Any]:
+    def bound(self, values: Sequence[Any], is_uniform: bool = False) -> Callable[..., Any]:
         state = self._state
         if state is None or not _holds(state, values):
             state = self._state = self._specialised(values)
         f, prepared, varying = state.f, state.prepared, [values[i] for i in state.varying]
+        compiled: Flat | None = None
 
         def call(*args: Any) -> Any:
-            nonlocal prepared
+            nonlocal prepared, compiled
+            if compiled and (result := compiled((*args, *varying))) is not MISS:
+                return result
             try:
                 if self._calls < _UNPREPARED_CALLS:
                     return self._watched(f, args[0], (*args[1:], *varying))
-                return prepared(*args, *varying)
+                result = prepared(*args, *varying)
+                compiled = compiled_call(prepared, *args, *varying) if is_uniform else None
+                return result
             except NeedsDifferences as reasons:
                 raise _untraceable(reasons) from None
             except UnsupportedOutputError:

@@ -15,6 +15,7 @@ from anydiff._solvers.problem import failure
 MOST_BANDED = 30
 """Up to this many unknowns in a block, `odeint` is the quickest: its loop is compiled, and it finds stiffness."""
 _MOST_DENSE = 100
+_EXPLICIT = ("RK23", "RK45", "DOP853")
 _REMEDY = "Check that the solution exists that far, and that the slopes of the right-hand side are finite."
 
 
@@ -52,6 +53,17 @@ def states(system: System, t0: Any, y0: Any, times: Any, settings: Settings) -> 
     return rows
 
 
+def advance(
+    system: System, t0: Any, y0: Any, end: Any, settings: Settings, step: float | None
+) -> tuple[Any, float | None]:
+    """The solution at `end`, and the `step` with which to go on, so that a chain of solves starts slowly only once."""
+    if settings.method not in _EXPLICIT:
+        return states(system, t0, y0, [end], settings)[0], None
+    step = step and min(step, abs(end - t0))
+    result = by_solve_ivp(system, float(t0), y0, float(end), settings, first_step=step)
+    return result.y[:, -1].copy(), abs(np.diff(result.t)).max()
+
+
 def _by_odeint(system: System, sign: int, t0: float, y0: Any, times: Any, settings: Settings) -> Any:
     """In the variable `sign * t`, since `odeint` stops at `tcrit` only going forwards. `None` if it fails."""
     stops = sorted(sign * t for t in settings.tcrit if sign * t0 < sign * t < times[-1])
@@ -69,12 +81,13 @@ def _by_odeint(system: System, sign: int, t0: float, y0: Any, times: Any, settin
 
 def _banded(system: System, sign: int, total: int) -> Callable[..., Any]:
     size, count = system.size, system.repeats
+    rows, columns = np.indices((size, size))
+    places = rows - columns + size - 1, columns
 
     def jacobian(s: float, y: Any) -> Any:
         assert system.block is not None
-        rows, columns = np.indices((size, size))
         band, packed = np.zeros((2 * size - 1, size)), np.zeros((2 * size - 1, total))
-        band[rows - columns + size - 1, columns] = sign * system.block(sign * s, y)
+        band[places] = sign * system.block(sign * s, y)
         packed[:, : size * count] = np.tile(band, count)
         return packed
 

@@ -155,7 +155,7 @@ class States(Problem):
     def _adjoint(self, weights: Any) -> Any:
         """The products with the parameters and with the start. The adjoint jumps by a weight at each of the times."""
         (t0, _, times), p, size = self.operands, self.callback.p, self.y.shape[1]
-        product, length = self.derived(pullback, _in_both).plain, abs(weights).max() or 1.0
+        product, length = self.derived(pullback, _in_both).repeated, abs(weights).max() or 1.0
         scales = np.append(np.ones(size), abs(self.y).max(initial=1e-100) / np.maximum(abs(p), 1))
         settings = self._settings._replace(atol=1e-2 * self._settings.rtol * scales)
         total = np.append(weights[times == t0].sum(axis=0), np.zeros(p.size)) / length
@@ -167,10 +167,10 @@ class States(Problem):
                 size,
             )
             stops = sign * np.unique(sign * times[(sign * (times - t0) > 0) & weights.any(axis=1)])[::-1]
-            adjoint = np.zeros(size + p.size)
+            adjoint, step = np.zeros(size + p.size), None
             for here, there in zip(stops, [*stops[1:], t0], strict=False):
                 adjoint[:size] += weights[times == here].sum(axis=0) / length
-                adjoint = integration.states(system, here, adjoint, [there], settings)[0]
+                adjoint, step = integration.advance(system, here, adjoint, there, settings, step)
             total += adjoint
         return length * np.append(total[size:], self._starts @ total[:size])
 
@@ -197,7 +197,9 @@ def _solve(system: System, t0: Any, y0: Any, times: Any, settings: Settings, kno
 
 
 def _augmented(linearized: Derived, zeros: Any, extra: tuple[Any, ...], t: Any, state: Any) -> Any:
-    return linearized(zeros, float(t) if running.trace is None else t, state, *extra).T.reshape(-1)
+    if running.trace is None:
+        return linearized.repeated(zeros, float(t), state, *extra).ravel("F")
+    return linearized(zeros, t, state, *extra).T.reshape(-1)
 
 
 def _along(callback: Captured, steps: Any, t: Any, state: Any, p: Any, directions: Any = None) -> Any:
@@ -208,7 +210,7 @@ def _along(callback: Captured, steps: Any, t: Any, state: Any, p: Any, direction
 
 
 def _at_state(slope: Derived, p: Any, size: int, t: float, state: Any) -> Any:
-    return slope(state[:size], float(t), p)
+    return slope.repeated(state[:size], float(t), p)
 
 
 def _in_state(callback: Captured, y: Any, t: Any, p: Any) -> Any:
