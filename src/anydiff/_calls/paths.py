@@ -84,7 +84,9 @@ def attempt(f: Callable[..., Any], arguments: Arguments, arrays: Arrays, lessons
 def _guard(program: Program, backend: Backend, first: Attempt) -> Callable[[Arrays], Any]:
     """Whether a call takes the path that was recorded."""
     workload, arguments = workload_of(program), first.arguments
-    if workload.operations <= _FEW_GUARDS and not any(node.op == "call" for node in program.nodes):
+    # NumPy's linear algebra would raise where the guard expects NaN.
+    is_simple = not any(node.op.startswith(("call", "linalg.", "loop")) for node in program.nodes)
+    if workload.operations <= _FEW_GUARDS and is_simple:
 
         def plainly(arrays: Arrays) -> Any:
             with np.errstate(all="ignore"):

@@ -99,6 +99,7 @@ class RecordedOperation(Operation):
 
     def _traced(self, key: Hashable, arguments: Arguments, arrays: Arrays, inputs: Inputs) -> Any:
         """The backend traces `f` itself. If that is NumPy code too, as with calls of `jax.numpy`, it is watched."""
+        framework_for(self.backend.first_order())  # Importing it may draw.
         reads, before = within_reach(self.f), generators.state()
         result = super()._first(key, arguments, arrays, True, inputs)
         self._unrecorded.add(key)

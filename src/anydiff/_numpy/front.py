@@ -56,12 +56,15 @@ class FromNumPy:
 @entrance
 def run(f: Callable[..., Any], contact: Contact | None, /, *args: Any, **kwargs: Any) -> Any:
     """`f(*args, **kwargs)`, with the framework's arrays among them taken as NumPy's."""
+    if args and type(args[0]) is Proxy:  # It is within a run already.
+        return calls.callee(f)(*args, **kwargs)
     is_lone = len(args) == 1 and not kwargs and is_native(args[0])
     leaves = args if is_lone else tree.flatten((args, kwargs))[0]
     arrays = leaves if is_lone else [leaf for leaf in leaves if is_native(leaf)]
-    if not arrays or any(type(leaf) is Proxy for leaf in leaves):
+    if not arrays or Proxy in map(type, leaves):
         return calls.callee(f)(*args, **kwargs)
     trace = Trace(leading(arrays), contact)
+    f = f.__wrapped__ if type(f) is FromNumPy else f
     inputs = [_argument(trace, leaf) for leaf in leaves]
     if len(arrays) > 1:  # While compiling, nothing is known of the data.
         trace.has_gaps = any(type(a) is Proxy and a.ndim and a.is_abstract for a in inputs)
@@ -134,5 +137,5 @@ def _close(trace: Trace) -> None:
     for shadow in trace.shadows.values():
         if shadow.tracing is trace:
             shadow.close()
-    trace.closed = True
+    trace.closed, trace.guarded_error = True, None
     trace.shadows, trace.touched, trace.lent, trace.failure, trace.suspicion = {}, {}, {}, None, None

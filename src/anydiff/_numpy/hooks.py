@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cmath
 import functools
 import operator
 import types
@@ -24,7 +23,6 @@ from anydiff._numpy.trace import Trace, running
 from anydiff._numpy.values import (
     INERT,
     array,
-    concrete,
     entries,
     find,
     is_native,
@@ -32,6 +30,7 @@ from anydiff._numpy.values import (
     lift,
     load,
     operand,
+    samples,
     substitute,
     wrap,
 )
@@ -79,10 +78,10 @@ def _as_numbers(trace: Trace, value: Any) -> Any:
 
 def _as_python(apply: Callable[[Any, Any], Any], a: Any, b: Any, value: Proxy) -> Any:
     """`apply(a, b)` for Python's numbers, given the `value` that NumPy's would have."""
-    if (known := value.tracing.peek(value.native)) is None or cmath.isfinite(known):
+    if not value.tracing.has_failed(value.native):
         return value
     ties.doubt(value, "branch")  # The function may catch the error, and go on with a limit.
-    is_complex = type(apply(concrete(a), concrete(b))) is complex
+    is_complex = type(apply(samples(a), samples(b))) is complex
     return apply(a + 0j, b) if is_complex else value
 
 

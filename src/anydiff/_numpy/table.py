@@ -163,6 +163,7 @@ def extend(function: Any, rule: Callable[..., Any], name: str) -> Callable[..., 
             if (
                 isinstance(error, (DifferentiationError, Warning, FloatingPointError))
                 or error is lead.tracing.failure
+                or error is lead.tracing.guarded_error
             ):
                 raise
             failure = error

@@ -66,6 +66,8 @@ class Trace:
         """The sparse matrices whose `data` were asked for, by the identity of that memory's owner."""
         self.failure: Exception | None = None
         """Raised in the end even if the function catches it, since plain NumPy would not have."""
+        self.guarded_error: Exception | None = None
+        """The latest that a real function raised on a recording's samples, under a guard that it would again."""
         self.suspicion: Exception | None = None
         """Raised in the end if no result is traced."""
         self.formatted: str | None = None
@@ -107,6 +109,20 @@ class Trace:
     def peek(self, value: Array) -> Any:
         """`value` as a NumPy array, or `None` if it is abstract. Nothing that `f` computes may depend on it."""
         return to_numpy(value)
+
+    @property
+    def may_catch(self) -> bool:
+        """Whether it records code with an `except`, for which compiled code's NaN is no stand-in for an error."""
+        return bool(self.recording and self.recording.catching)
+
+    def has_failed(self, value: Array) -> bool:
+        """Whether `value` is known not to be finite, so that the real function may have raised."""
+        if (known := to_numpy(value)) is not None:
+            return not np.isfinite(known).all()
+        if not self.may_catch:
+            return False
+        is_finite, condition = self.xp.all(self.xp.isfinite(value)), self.condition
+        return not self.concrete(is_finite if condition is None else is_finite | ~condition)
 
     def sample(self, value: Array) -> Any:
         """`peek`, which in a recording gives the value at the point of that. It is for prints and stores."""

@@ -16,6 +16,7 @@ from anydiff._numpy.steps import Step, around_constants, retake
 from anydiff._numpy.trace import Trace, refuse, running
 from anydiff._protocol.arrays import Array, dtype_name
 from anydiff._protocol.framework import NUMPY
+from anydiff._protocol.retries import outcome
 from anydiff._values.arrays import PYTHON_NUMBERS, convert, framework_of, is_on_host, owner, to_numpy
 
 INERT = {type(None), bool, int, float, complex, str, bytes, range, type, type(...), *np.sctypeDict.values()}
@@ -139,6 +140,21 @@ def substitute(value: Any, replace: Callable[[Proxy], Any]) -> Any:
 def concrete(value: Any) -> Any:
     """`value` without its derivatives, for results that are piecewise constant in it."""
     return substitute(value, Proxy.concrete)
+
+
+def samples(value: Any) -> Any:
+    """`concrete`, which a recording does not guard. It is for finding out what a real function raises."""
+    return substitute(value, lambda a: a.sample() if a.is_abstract else a.concrete())
+
+
+def raise_if_failed(value: Proxy, function: Callable[..., Any], *operands: Any) -> None:
+    """If `value` is not finite, raise whatever the real `function` does for its `operands`."""
+    trace = value.tracing
+    if trace.has_failed(value.native) and isinstance(
+        error := outcome(function, *samples(operands)), Exception
+    ):
+        trace.guarded_error = error if trace.may_catch else None
+        raise error
 
 
 def on_concrete(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -97,6 +97,10 @@ def _attach_operators() -> None:
             setattr(Variable, f"__r{name}__", binary(op, function, True))
 
 
+_MAY_FAIL = ("linalg.cholesky", "linalg.inv", "linalg.solve")
+"""Where NumPy raises, their samples are NaN, as compiled code's results will be."""
+
+
 def _template(value: Any, operands: list[Any]) -> Any:
     """`value` in a form that can be hashed, with its arrays moved to `operands`."""
     if isinstance(value, (Variable, np.ndarray)):
@@ -110,7 +114,13 @@ def _template(value: Any, operands: list[Any]) -> Any:
 def _recorded(name: str, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     operands: list[Any] = []
     template = _template(args, operands)
-    sample = function(*filled(template, map(sample_of, operands)), **options)
+    given = filled(template, map(sample_of, operands))
+    try:
+        sample = function(*given, **options)
+    except np.linalg.LinAlgError:
+        if name not in _MAY_FAIL or given[0].ndim < 2 or given[0].shape[-1] != given[0].shape[-2]:
+            raise
+        sample = np.full_like(given[-1], np.nan)
     if name in _BY_SHAPE:
         return Variable(sample) if isinstance(sample, np.ndarray) else sample
     if options.get("dtype") is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from anydiff._protocol.arrays import Array, Arrays
-from anydiff._protocol.execution import NO_SCOPE
+from anydiff._protocol.execution import NO_SCOPE, Runner
 from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._protocol.registry import loaded_frameworks
 from anydiff._protocol.retries import outcome
@@ -61,14 +61,27 @@ class Evaluated:
             is_own = kind is NUMPY and (blame.is_final(result) or not isinstance(result, _ABOUT_TYPES))
             if is_own or blame.is_judged(result):
                 break
-        raise blame.judged(_verdict(errors))
+        raise self.failure(errors)
+
+    def numpy_runner(self) -> Runner | None:
+        """What runs the function, once that is known to take NumPy's arrays."""
+        return self._runners[NUMPY] if self._kinds == (NUMPY,) else None
+
+    def failure(self, errors: Sequence[Exception]) -> Exception:
+        """Of several, one that is not about the kind of array is the function's own."""
+        own = [e for e in errors if not isinstance(e, (*_ABOUT_TYPES, Warning)) or blame.is_final(e)]
+        error = (own or errors)[0]
+        return blame.judged(blame.closure(error) if blame.met_a_tracer(error) else error)
 
     def _on(self, kind: Framework, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
         if kind is not NUMPY:
             device = self._devices.get(kind)
             xs = [convert(x, kind, device, copy=True) for x in xs]
             constants = [convert(c, kind, device) if owner(c) else c for c in constants]
-        ys, extra = self._runners[kind](lambda xs, constants: call(self.f, [*xs, *constants]), xs, constants)
+        runner = self._runners[kind]
+        return self.plain(*runner(lambda xs, constants: call(self.f, [*xs, *constants]), xs, constants))
+
+    def plain(self, ys: Arrays, extra: Any) -> tuple[Arrays, Any]:
         return [*map(self._plain, ys)], extra
 
     def _plain(self, y: Array) -> Array:
@@ -79,15 +92,6 @@ class Evaluated:
             refuse_live([y])
             self.closed_over = [y]
         return convert(y, NUMPY, copy=True)
-
-
-def _verdict(errors: Sequence[Exception]) -> Exception:
-    """Of several failures, one that is not about the kind of array is the function's own."""
-    own = [
-        error for error in errors if not isinstance(error, (*_ABOUT_TYPES, Warning)) or blame.is_final(error)
-    ]
-    error = (own or errors)[0]
-    return blame.closure(error) if blame.met_a_tracer(error) else error
 
 
 def refuse_live(arrays: Arrays) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from anydiff._kernels.usage import USAGE
 from anydiff._protocol.arrays import Array, Arrays, Flat, Spec
+from anydiff._protocol.execution import Runner
 from anydiff._protocol.framework import NUMPY, Framework
 from anydiff._running.evaluated import Evaluated, refuse_live
 from anydiff._running.route import Traced
@@ -92,11 +93,37 @@ class FlatFunction:
 
     @contextlib.contextmanager
     def series(self) -> Iterator[Flat]:
-        """Itself, for many evaluations in a row, which then share one scope."""
+        """Itself, for many evaluations in a row, which then share one scope. Each may overwrite the last result."""
         assert isinstance(self.function, Evaluated)
-        run = self.function.run_in_scope
+        run, runner = self.function.run_in_scope, self.function.numpy_runner()
+        is_lone = not self._has_aux and self.y.structure is None and self.y.active
+        is_quick = is_lone and USAGE.get() is None
         with self.function.scope():
-            yield lambda xs: self(xs, run)[0]
+            yield self._lone(runner) if runner and is_quick else lambda xs: self(xs, run)[0]
+
+    def _lone(self, runner: Runner) -> Flat:
+        """For a function that gives one NumPy array. If that is like the first, there is nothing to read."""
+        function = self.function
+        assert isinstance(function, Evaluated)
+        f, bind, constants, replay = function.f, self.arguments.bind, self._constants, self._replay
+        expected = self.y.specs[0].shape, np.dtype(self.y.specs[0].dtype)
+
+        def invoke(xs: Arrays, constants: Arrays) -> Any:
+            args, kwargs = bind([*xs, *constants])
+            return f(*args, **kwargs)
+
+        def evaluate(xs: Arrays) -> Arrays:
+            if replay:
+                replay()
+            try:
+                y: Any = runner(invoke, xs, constants)
+            except Exception as error:
+                raise function.failure([error])  # noqa: B904 - it has its own cause.
+            if type(y) in (np.ndarray, np.float64) and (y.shape, y.dtype) == expected:
+                return [y]
+            return self(xs, lambda *_: function.plain(*self.read(y)))[0]
+
+        return evaluate
 
     def call(self, f: Callable[..., Any], arrays: Arrays) -> tuple[Arrays, Output]:
         """Call `f`, which is the function in the form that its route gives it."""

@@ -16,7 +16,7 @@ from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.signatures import NO_VALUE
 from anydiff._numpy.table import rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, concrete, inexact
+from anydiff._numpy.values import array, call, concrete, inexact, raise_if_failed, samples
 
 MODULE = "numpy.linalg"
 
@@ -41,9 +41,11 @@ def from_triangle(a: Any, lower: bool) -> Any:
 
 def _checked(value: Any, function: Any, *operands: Any) -> Any:
     """JAX gives NaN or infinity where NumPy raises LinAlgError, which the user's code may be waiting for."""
-    known = peek(value) if type(value) is Proxy else None
-    if known is not None and not np.isfinite(known).all():
-        function(*concrete(operands))
+    if type(value) is Proxy:
+        trace = value.tracing
+        raise_if_failed(value, function, *operands)
+        if trace.recording and not trace.may_catch and np.isnan(value.sample()).any():
+            function(*samples(operands))  # It ends the recording.
     return value
 
 

@@ -139,6 +139,10 @@ def _comparison(name: str, ufunc: Any) -> Callable[..., Any]:
 
 
 def _pow(self: Proxy, other: Any) -> Any:
+    is_square = type(other) is int and other == 2 and self.dtype.kind == "f"
+    if is_square and self.step is None and not ((trace := self.tracing).has_gaps or trace.closed):
+        # The commonest power has no singular step to remember.
+        return Proxy(trace, self.native**2, self.dtype, self.kind or None, self._shape)
     if type(other) not in (int, float) or other == 0 or not is_real(self):
         return _general(np.power, self, other)
     value = constant_power(self, other)

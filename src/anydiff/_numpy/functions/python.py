@@ -18,7 +18,7 @@ from anydiff._numpy.functions import sparse
 from anydiff._numpy.functions.creation import array_
 from anydiff._numpy.functions.methods import item
 from anydiff._numpy.native import reaches_proxy
-from anydiff._numpy.proxy import ARRAY, Proxy
+from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
 from anydiff._numpy.trace import refuse, running
 from anydiff._numpy.values import (
     array,
@@ -149,6 +149,8 @@ def _either(a: Any, b: Any, wins: Proxy) -> Proxy:
     first, second = lift(trace, a, dtype), lift(trace, b, dtype)
     shared = trace.xp.where(is_tie.native, 0.5 * (first + second), first) if dtype.kind == "f" else first
     value = Proxy(trace, trace.xp.where(wins.native, second, shared), dtype)
+    if all(v.kind == PYTHON if type(v) is Proxy else type(v) is float for v in (a, b)):
+        value.kind = PYTHON
     if not trace.is_hasty and (type(a) is not Proxy or type(b) is not Proxy):
         value.is_constant = wins.native if type(a) is Proxy else ~(wins.native | is_tie.native)
     return value

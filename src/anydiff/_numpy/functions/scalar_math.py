@@ -17,8 +17,10 @@ from anydiff._numpy.functions.python import number
 from anydiff._numpy.functions.scipy_linalg import length
 from anydiff._numpy.functions.ufuncs import of_real
 from anydiff._numpy.proxy import ARRAY, PYTHON, Proxy
-from anydiff._numpy.values import concrete, find, inexact, is_real, on_concrete
-from anydiff._values.arrays import to_numpy
+from anydiff._numpy.values import find, inexact, is_real, on_concrete, raise_if_failed
+
+_TOTAL = ("sin", "cos", "tan", "atan", "tanh", "asinh")
+"""These raise for no finite number."""
 
 
 def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,6 +32,8 @@ def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callabl
             if (known := a.tracing.peek(a.native)) is not None:
                 getattr(math, name)(known)  # Raises "math domain error".
             value = direct(a)
+            if known is None and name not in _TOTAL:
+                raise_if_failed(value, getattr(math, name), a)
             value.kind = PYTHON
             return value
         numbers = [number(a, cls) if find(a) is not None else a for a in args]
@@ -37,8 +41,7 @@ def _scalar_rule(module: Any, name: str, formula: Callable[..., Any]) -> Callabl
             value = formula(*numbers)
         if type(value) is not Proxy:
             return value.item() if isinstance(value, np.generic) else value
-        if (known := to_numpy(value.native)) is not None and not np.isfinite(known):
-            getattr(sys.modules[module], name)(*concrete(numbers))  # Raises "math domain error".
+        raise_if_failed(value, getattr(sys.modules[module], name), *numbers)
         return item(value)
 
     return rule

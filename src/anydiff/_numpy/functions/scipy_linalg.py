@@ -82,6 +82,8 @@ def _symmetric(a: Any) -> Any:
 def _definite(a: Any) -> Any:
     if (known := peek(a)) is not None:
         np.linalg.cholesky(known)  # Raises if it is not.
+    elif a.tracing.may_catch:
+        np.linalg.cholesky(a)
     return a
 
 

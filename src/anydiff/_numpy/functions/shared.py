@@ -14,6 +14,7 @@ import numpy as np
 from anydiff._namespace.complete import complete_namespace
 from anydiff._numpy import table
 from anydiff._numpy.proxy import Proxy
+from anydiff._numpy.values import raise_if_failed
 
 
 class _Extended:
@@ -43,9 +44,11 @@ def peek(a: Any) -> Any:
 
 
 def finite(a: Any, is_checked: bool = True) -> Any:
-    """`a`, after the check that SciPy makes of its arguments. That is skipped while compiling."""
-    if is_checked and (known := peek(a)) is not None and not np.isfinite(known).all():
-        raise ValueError("array must not contain infs or NaNs")
+    """`a`, after the check that SciPy makes of its arguments. Compiled code mostly skips that."""
+    if is_checked and type(a) is Proxy:
+        raise_if_failed(a, np.asarray_chkfinite, a)
+    elif is_checked:
+        np.asarray_chkfinite(a)
     return a
 
 

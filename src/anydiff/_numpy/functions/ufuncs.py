@@ -78,8 +78,8 @@ def constant_power(a: Proxy, exponent: float) -> Any:
     """`a ** exponent`, for real `a` and an exponent other than 0."""
     if not (abs(exponent) <= _LARGEST_PRODUCT and exponent == int(exponent)):
         return unary(a, lambda base: base ** float(exponent), True, "pow")
-    n, last = int(exponent), None if a.is_stale else a.step
-    if last is not None and n > 0 and n % 2 == 0 and last.function in (magnitude, root):
+    n, last = int(exponent), a.step
+    if last is not None and n > 0 and n % 2 == 0 and last.function in (magnitude, root) and not a.is_stale:
         # The power is smooth at 0, where `abs` and `norm` are not.
         inner = Proxy(a.tracing, last.arguments[0])
         inner.step = last.earlier[0]

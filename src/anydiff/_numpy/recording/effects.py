@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import collections
+import dis
+import functools
+import itertools
 import types
 from typing import Any
 
@@ -102,6 +105,13 @@ def is_unrepeatable(identity: Identity, args: Any, kwargs: Any) -> bool:
     if name in _SEEDED:
         return all(value is None for value in (*args, *kwargs.values()))
     return name in _UNREPEATABLE or (module.partition(".")[0] in _UNREPEATABLE_MODULES and name != "sleep")
+
+
+@functools.lru_cache(maxsize=1024)
+def catches(code: types.CodeType) -> bool:
+    """Whether it has an `except`: one that matches a class, or a bare one, which drops the exception at once."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
 
 
 def may_draw(identity: Identity) -> bool:

@@ -19,7 +19,7 @@ from anydiff._numpy.recording import effects
 from anydiff._numpy.recording.accesses import Accesses
 from anydiff._numpy.recording.externals import external
 from anydiff._numpy.recording.instrument import Instrumenter
-from anydiff._numpy.rewrite import Hooks
+from anydiff._numpy.rewrite import Hooks, original_code
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import find, load
 from anydiff._values import tree
@@ -125,7 +125,12 @@ class RecordedRun(Accesses):
         for value in (*args[: code.co_argcount], *(kwargs[key] for key in kwargs if key in named)):
             if type(value) is not np.ndarray:
                 reads.take_back(value)
-        return calls.rewritten(function)(*args, **kwargs)
+        catches = effects.catches(original_code(code))
+        self.catching += catches
+        try:
+            return calls.rewritten(function)(*args, **kwargs)
+        finally:
+            self.catching -= catches
 
     def call_framework(self) -> NoReturn:
         self.needs_framework(f"it calls a framework at {running_line().place}")

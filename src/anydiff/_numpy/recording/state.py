@@ -33,6 +33,8 @@ class RunState:
         """The sites of the branches that are left to guards."""
         self.branches: list[Hashable] = []
         """Those of the branches whose arms are running."""
+        self.catching = 0
+        """How many of the functions that are running have an `except`."""
         self.unchanged: list[tuple[snapshots.Check, Hashable]] = []
         """What must hold to the end for a branch to keep both arms."""
         self.late: dict[int, tuple[Any, list[Read]]] = {}
