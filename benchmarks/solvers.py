@@ -13,6 +13,7 @@ import numpy as np
 from scipy import integrate, optimize, special, stats
 
 import anydiff as ad
+from timing import seconds
 
 RTOL, ATOL = 1e-6, 1e-10
 DAYS, SECONDS = np.linspace(0, 100, 51), np.geomspace(1e-2, 1e4, 20)
@@ -102,15 +103,6 @@ def by_diffrax(op, slope, y0, times, is_stiff, p):
     return lambda: np.asarray(run(p))
 
 
-def fastest(call, budget=0.5):
-    times, end = [], time.perf_counter() + budget
-    while not times or time.perf_counter() < end:
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def error(found, precise, p):
     """Each parameter is moved by a part of itself, along at most five directions."""
     directions = np.diag(p) if len(p) <= 5 else p * np.random.default_rng(2).normal(size=(3, len(p)))
@@ -124,7 +116,7 @@ def row(label, target, op, f, p, precise=None, ode=None):
     start = time.process_time()
     prepared = ad.prepare(op, f, ad.Auto(), p * 1.01)
     prepared(p * 0.99)
-    preparation, plain = time.process_time() - start, fastest(lambda: f(p))
+    preparation = time.process_time() - start
     ways = [
         lambda: prepared(p),
         lambda: optimize.approx_fprime(p, lambda q: np.ravel(f(q)), 1.5e-8 * abs(p)).reshape(*shape, len(p)),
@@ -133,9 +125,9 @@ def row(label, target, op, f, p, precise=None, ode=None):
         ways.append(by_diffrax(op, *ode, p))
     current = ways[:1]
     measure, cells = error(lambda: current[0](), precise or f, p), []
-    for current[0] in ways:
-        off = measure()
-        cells.append(f"{fastest(current[0]) / plain:.3g} ({off:.0e})")
+    plain, *times = seconds(lambda: f(p), *ways, rounds=15)
+    for current[0], taken in zip(ways, times, strict=True):
+        cells.append(f"{taken / plain:.3g} ({measure():.0e})")
     cells += [""] * (3 - len(cells))
     print(
         f"| {label} | {plain * 1e3:.3g} ms | {target} | {' | '.join(cells)} | {preparation:.1f} s |",

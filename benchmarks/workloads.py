@@ -22,7 +22,7 @@ import torch
 
 import anydiff as ad
 from tasks import TASKS, calls
-from timing import seconds
+from timing import ROUNDS, seconds
 
 TARGET = 1.10
 CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
@@ -71,7 +71,8 @@ def measure(name):
         found = {kind: call for kind, call in found.items() if call}
         for call in found.values():
             check(call(), expected, 1e-10)
-        times = dict(zip(found, seconds(*found.values()), strict=True))
+        rounds = 11 if timed(ours)[1] > 0.2 else ROUNDS
+        times = dict(zip(found, seconds(*found.values(), rounds=rounds), strict=True))
         yield Row(name, type(backend).__name__, preparation, **times)
     if ad.ravel(values[0])[0].size <= FEW_INPUTS:
         ours, preparation = timed(calls.prepared, task, ad.FiniteDiff(), values)

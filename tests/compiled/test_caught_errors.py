@@ -1,10 +1,13 @@
 """Compiled code gives NaN where NumPy would raise, but not if the function catches that error."""
 
+import contextlib
 import math
+import warnings
 
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.optimize
 from counting import Counted
 
 import anydiff as ad
@@ -76,3 +79,65 @@ def test_a_bare_except_counts_too():
     counted = Counted(jittered, GOOD, backend=ad.Jax())
     for point in (BAD, GOOD):
         counted.check(point)
+
+
+def suppresses(x):
+    y = x[1] ** 2
+    with contextlib.suppress(ValueError):
+        y = math.log(x[0]) * x[1]
+    return y
+
+
+def slope_before_a_branch(x):
+    with np.errstate(invalid="ignore"):
+        root = np.sqrt(x[0])
+    return root * x[1] if x[0] > 0 else x[1] ** 2
+
+
+def asks_for_success(x):
+    found = scipy.optimize.root(lambda y: y * y - x[0], [1.0], tol=1e-10)
+    return found.x[0] * x[1] if found.success else x[1] ** 2
+
+
+@pytest.mark.parametrize("backend", [ad.CasADi(), ad.Jax()], ids=str)
+@pytest.mark.parametrize("points", [(GOOD, BAD), (BAD, GOOD)], ids=["fails later", "fails first"])
+@pytest.mark.parametrize("f", [suppresses, slope_before_a_branch, asks_for_success])
+def test_a_step_that_fails_and_is_not_used_spoils_nothing(f, points, backend):
+    counted = Counted(f, points[0], backend=backend)
+    for point in points:
+        counted.check(point)
+    assert counted.is_compiled
+
+
+def bracket(x):
+    return scipy.optimize.brentq(lambda y: y * y - x[0], 0, 3, xtol=1e-15)
+
+
+def strict(x):
+    with np.errstate(all="raise"):
+        return np.log(x[0])
+
+
+def strict_by_warnings(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return np.log(x[0])
+
+
+wrapped = ad.DifferentiateWith(lambda x: math.sqrt(x[0]), ad.FiniteDiff())
+
+
+@pytest.mark.parametrize("points", [(GOOD, BAD), (BAD, GOOD)], ids=["raises later", "raises first"])
+@pytest.mark.parametrize("step", [bracket, strict, strict_by_warnings, wrapped], ids=lambda f: f.__name__)
+def test_an_error_that_no_guard_can_foresee_makes_it_run_uncompiled(step, points):
+    def f(x):
+        try:
+            return step(x) * x[1]
+        except (ValueError, FloatingPointError, RuntimeWarning):
+            return x[1] ** 2
+
+    with pytest.warns(ad.PerformanceWarning, match="catches a ValueError|into errors") as caught:
+        counted = Counted(f, points[0])
+        for point in (*points, *points):
+            counted.check(point)
+    assert len(caught) == 1

@@ -1,5 +1,6 @@
 """A compiled call notices when something that the function read has changed."""
 
+import contextvars
 import functools
 import os
 import random
@@ -368,3 +369,10 @@ def test_data_may_change_without_a_recording_unless_compiled_code_needs_them():
     counted.check([0.1, 0.2], np.ones(3))
     assert counted.is_compiled and not counted.runs
     counted.check(X, np.arange(3.0))
+
+
+def test_a_context_variable_is_watched():
+    weight = contextvars.ContextVar("weight", default=1.0)
+    counted = Counted(lambda x: weight.get() * x @ x, [1.0, 2.0])
+    weight.set(3.0)
+    counted.check([1.0, 2.0])

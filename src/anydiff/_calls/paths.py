@@ -19,6 +19,7 @@ from anydiff._protocol.arrays import Array, Arrays, Flat
 from anydiff._protocol.backend import Backend
 from anydiff._protocol.framework import NUMPY
 from anydiff._protocol.registry import framework_for, loaded_frameworks
+from anydiff._protocol.retries import outcome
 from anydiff._protocol.workload import Workload
 from anydiff._running import generators
 from anydiff._values.arguments import Arguments
@@ -122,7 +123,7 @@ class Path:
         self.checks = [read.check for read in self.reads]
         self.guard: Callable[[Arrays], Any] | None = None
         self.assumed: Sequence[Any] = ()
-        self.is_hasty = False
+        self.is_hasty = self.may_spoil = False
 
 
 def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
@@ -131,7 +132,16 @@ def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
     path = Path(run, recording.reads, recording.late)
     path.guard = recording.guards and _guard(recording.guards, backend, first)
     path.assumed, path.is_hasty = recording.assumed, recording.is_hasty
+    path.may_spoil = recording.is_hasty or recording.has_arms
+    if recording.may_catch:
+        path.run = functools.partial(_unless_raising, path.run, MISS)
+        path.guard = path.guard and functools.partial(_unless_raising, path.guard, False)
     return path
+
+
+def _unless_raising(run: Flat, otherwise: Any, arrays: Arrays) -> Any:
+    """The function may be waiting for the error, which only another run of it can show."""
+    return otherwise if isinstance(result := outcome(run, arrays), Exception) else result
 
 
 def within_reach(f: Callable[..., Any]) -> list[Read]:
@@ -170,8 +180,11 @@ class Paths:
         self._paths: Sequence[Path] = ()
         self._count = functools.partial(next, budget.calls)
 
-    def serve(self, arrays: Arrays, lacks_care: Callable[[Any], bool] | None = None) -> Any:
-        """The result, or `MISS` if no recording holds for this call, or if it takes `lacks_care` to tell."""
+    def serve(self, arrays: Arrays, judge: Callable[[Path, Any], Any] | None = None) -> Any:
+        """The result, or `MISS` if no recording holds for this call.
+
+        A result that is not finite may be the recording's fault. Then it is `MISS` too, or what `judge` makes of it.
+        """
         for path in self._paths:
             for check in path.checks:
                 if not check(False):
@@ -181,12 +194,13 @@ class Paths:
                     continue
                 self._count()
                 result = path.run(arrays)
-                if not path.is_hasty or is_finite(result) or (lacks_care and not lacks_care(result)):
+                if not path.may_spoil or result is MISS or is_finite(result):
                     return result
-                if lacks_care:
-                    self._paths = [each for each in self._paths if each is not path]
-                break
+                return judge(path, result) if judge else MISS
         return MISS
+
+    def drop(self, path: Path) -> None:
+        self._paths = [each for each in self._paths if each is not path]
 
     def add(self, path: Path) -> None:
         self._paths = [path, *self._paths[: _MOST_PATHS - 1]]

@@ -50,14 +50,24 @@ class RecordedOperation(Operation):
     ) -> Any:
         if (paths := self._paths.get(key)) is None:
             return super()._new(key, arguments, arrays, is_numpy, inputs)
-        result = paths.serve(arrays, functools.partial(self._lacks_care, inputs))
+        result = paths.serve(arrays, functools.partial(self._judged, paths, inputs))
         return self._first(key, arguments, arrays, is_numpy, inputs) if result is MISS else result
 
-    def _lacks_care(self, inputs: Inputs, result: Any) -> bool:
-        """Whether a hasty recording's `result` is not finite although the value is. The next takes more care."""
-        is_spoilt = self.as_call(inputs).not_finite(result, ()) is not None
-        self.budget.lessons.care += is_spoilt
-        return is_spoilt
+    def _judged(self, paths: Paths | None, inputs: Inputs, path: Path, result: Any) -> Any:
+        """What to return for a `result` that is not finite. With `MISS`, the next recording takes more care."""
+        if self.as_call(inputs).not_finite(result, ()) is None:
+            return result
+        if not path.is_hasty:  # A singular step before a branch may serve only the arm that is not taken.
+            return self._plainly(inputs)
+        self.budget.lessons.care += 1
+        if paths:
+            paths.drop(path)
+        return MISS
+
+    def _plainly(self, inputs: Inputs) -> Any:
+        """This one call, uncompiled."""
+        read = self._read(inputs)
+        return self._plan(Plan, *read, True, self.backend).first_call(*read)
 
     def _first(
         self, key: Hashable, arguments: Arguments, arrays: Arrays, is_numpy: bool, inputs: Inputs
@@ -85,8 +95,7 @@ class RecordedOperation(Operation):
             return self._traced(key, arguments, arrays, inputs)
         # It has been recorded before, so it is likely to raise at this point, which is no reason to stop compiling.
         self.budget.refund()
-        read = self._read(inputs)
-        return self._plan(Plan, *read, is_numpy, self.backend).first_call(*read)
+        return self._plainly(inputs)
 
     def _frozen(self, key: Hashable, arguments: Arguments, arrays: Arrays, inputs: Inputs) -> Any:
         """With `compile=True`, only the guards are checked, and each new path is compiled."""
@@ -171,7 +180,7 @@ class RecordedOperation(Operation):
             self.obstacle = blame.obstacle(built, framework_for(backend))
             return MISS
         plan, path, result = built
-        if path.is_hasty and self._lacks_care(inputs, result):
+        if path.may_spoil and (result := self._judged(None, inputs, path, result)) is MISS:
             return self._first(key, arguments, arrays, True, inputs)
         paths = self._paths_for(key, arguments)
         paths.add(path)

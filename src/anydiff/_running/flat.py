@@ -112,11 +112,13 @@ class FlatFunction:
             args, kwargs = bind([*xs, *constants])
             return f(*args, **kwargs)
 
+        is_alone = self.arguments.x.structure is None and not self.arguments.structures
+
         def evaluate(xs: Arrays) -> Arrays:
             if replay:
                 replay()
             try:
-                y: Any = runner(invoke, xs, constants)
+                y: Any = f(xs[0].copy()) if is_alone else runner(invoke, xs, constants)
             except Exception as error:
                 raise function.failure([error])  # noqa: B904 - it has its own cause.
             if type(y) in (np.ndarray, np.float64) and (y.shape, y.dtype) == expected:

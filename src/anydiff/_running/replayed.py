@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from anydiff._program.replay import replay
 from anydiff._protocol.arrays import Arrays
 from anydiff._protocol.backend import Backend
 from anydiff._running.evaluated import Caller
@@ -24,6 +23,8 @@ class Replayed(Traced):
         self._program, self._build = recording.program, recording.build
 
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
+        from anydiff._program.replay import replay  # It would add a third to the time of `import anydiff`.
+
         def invoke(xs: Arrays, _: Arrays) -> tuple[Arrays, Any]:
             arrays = [*xs, *constants]
             result = self._build(replay(self._program, self.framework, arrays))

@@ -145,13 +145,16 @@ class Solve(Primal):
         ]
 
     def sweep(self, derivative: Derivative, point: Arrays, seeds: Arrays, count: int | None) -> Arrays:
+        lead, seeds = () if count is None else (count,), _on_numpy(seeds)
+        if not any(map(np.count_nonzero, seeds)):  # As when a failed solve is not used.
+            return [np.zeros(lead + spec.shape, spec.dtype) for spec in derivative.outputs()]
         point, active = _on_numpy(point), derivative.active
         key, problems = (active, *[a.tobytes() for a in point]), self._problems
         with plainly(), observing(None):
             if (found := problems.get(key)) is None:
                 self._check_uncopied()
                 found = problems[key] = self._problem([a.copy() for a in point], active)
-            results = self._products(derivative, found, _on_numpy(seeds), () if count is None else (count,))
+            results = self._products(derivative, found, seeds, lead)
             if not self._is_checked:
                 self._is_checked = True
                 jumps.check(found[0])

@@ -67,6 +67,7 @@ class Branch:
         if condition.dtype.kind in "fc" and trace.observed is not None:
             trace.observed.doubt("branch")
         run.branches.append(self._site)
+        run.has_arms = True
         try:
             if len(run.branches) > _DEEPEST:
                 run.leave_to_guard()

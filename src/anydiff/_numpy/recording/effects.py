@@ -43,6 +43,10 @@ _UNREPEATABLE = frozenset(
 )
 _SEEDED = ("default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64")
 
+_STRICT = {"errstate": "raise", "seterr": "raise"} | dict.fromkeys(
+    ("simplefilter", "filterwarnings", "catch_warnings"), "error"
+)
+
 _PURE_MODULES = ("numpy", "scipy", "math", "cmath", "builtins", "operator", "functools", "itertools", "copy")
 _WRITERS = frozenset(
     [
@@ -112,6 +116,12 @@ def catches(code: types.CodeType) -> bool:
     """Whether it has an `except`: one that matches a class, or a bare one, which drops the exception at once."""
     names = [instruction.opname for instruction in dis.get_instructions(code)]
     return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+
+
+def makes_errors(identity: Identity, args: Any, kwargs: Any) -> bool:
+    """Whether it makes NumPy's warnings raise, which compiled code has none of."""
+    words = [word for word in (*args, *kwargs.values()) if type(word) is str]
+    return _STRICT.get(identity[1]) in words
 
 
 def may_draw(identity: Identity) -> bool:

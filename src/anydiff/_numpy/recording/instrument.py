@@ -98,6 +98,8 @@ class Instrumenter(Rewriter):
                 continue
             yield [*instructions(_before(item, items[i - 1], item.location in updated), item)]
             yield item
+            if item.name == "PUSH_EXC_INFO":
+                yield [*instructions(_telling("handle"), item)]
 
     def _both_arms(self, flow: Flow, region: Region, file: str, join: Label) -> Iterator[Any]:
         """What comes before a branch, and takes its place if the condition is not known."""

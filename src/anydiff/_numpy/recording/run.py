@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
+import traceback
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -22,11 +25,14 @@ from anydiff._numpy.recording.instrument import Instrumenter
 from anydiff._numpy.rewrite import Hooks, original_code
 from anydiff._numpy.trace import running
 from anydiff._numpy.values import find, load
+from anydiff._program.recorder import NotRecordable
 from anydiff._values import tree
 from anydiff._values.describe import name_of
 from anydiff._values.frames import origin, running_line
 
 _ONLY_ADD = ("append", "appendleft", "extend")
+_ON_SAMPLES = ("anydiff._program", "anydiff._solvers", "anydiff._numpy.recording.externals")
+"""The modules that run real code on the values at the point of the recording."""
 
 
 class RecordedRun(Accesses):
@@ -57,6 +63,7 @@ class RecordedRun(Accesses):
         if getattr(function, "__name__", "") in _ONLY_ADD:
             self.reads.take_back(getattr(function, "__self__", None))
 
+        self.catching += function is contextlib.suppress  # It is not told where that ends.
         identity = effects.identify(function)
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -66,6 +73,10 @@ class RecordedRun(Accesses):
                 return calls.callee(own)(*args)
             if effects.is_unrepeatable(identity, args, kwargs):
                 self.unrepeatable = f"it calls `{name_of(function)}` at {running_line().place}"
+            if self.catching and effects.makes_errors(identity, args, kwargs):
+                self.recorder.abandon(
+                    NotRecordable(f"it turns warnings into errors at {running_line().place}")
+                )
             if self.first_draw is None and effects.may_draw(identity):
                 self.first_draw = running_line()
             if self.branches:
@@ -132,6 +143,14 @@ class RecordedRun(Accesses):
         finally:
             self.catching -= catches
 
+    def handle(self, error: BaseException) -> None:
+        """The function has come to a handler. What the samples raised, other values might not."""
+        if isinstance(error, Exception) and error.__traceback__ and error is not self.trace.guarded_error:
+            (own, line), *deeper = traceback.walk_tb(error.__traceback__)
+            if any(frame.f_globals.get("__name__", "").startswith(_ON_SAMPLES) for frame, _ in deeper):
+                place = f"{os.path.basename(own.f_code.co_filename)}:{line}"
+                self.unrepeatable = f"it catches a {type(error).__name__} from {place}"
+
     def call_framework(self) -> NoReturn:
         self.needs_framework(f"it calls a framework at {running_line().place}")
 
@@ -167,6 +186,7 @@ class RecordedRun(Accesses):
         return lambda a: external(self.trace, function, (Proxy(self.trace, a),), {}, name).native
 
     def before_external(self, is_pure: bool) -> None:
+        self.may_catch_call |= bool(self.catching)
         if not is_pure:
             self._effect()
 

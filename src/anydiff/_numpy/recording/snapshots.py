@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import functools
 import io
 import operator
+import pickle
 import random
 import sys
 import types
@@ -80,11 +82,8 @@ def entries(a: Any, where: Any = None, expected: Any = None) -> Check:
 def _state(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return repr(
-        generator.get_state(legacy=False)
-        if hasattr(generator, "get_state")
-        else generator.bit_generator.state
-    )
+    is_legacy = hasattr(generator, "get_state")
+    return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state)
 
 
 def is_generator(value: Any) -> bool:
@@ -112,6 +111,8 @@ def of(value: Any) -> Check:
     if is_generator(value):
         state = _state(value)
         return lambda _: bool(_state(value) == state)
+    if type(value) is contextvars.ContextVar:
+        return entry(functools.partial(value.get, ABSENT))
     if type(value) is types.CellType and (held := contents_of(value)):
         return _cell(value, held["cell_contents"])
     check = _sequence(functools.partial(_held, value))

@@ -35,6 +35,10 @@ class RunState:
         """Those of the branches whose arms are running."""
         self.catching = 0
         """How many of the functions that are running have an `except`."""
+        self.may_catch_call = False
+        """Whether one of those has led to a call that compiled code makes again."""
+        self.has_arms = False
+        """Whether it has recorded both arms of any branch."""
         self.unchanged: list[tuple[snapshots.Check, Hashable]] = []
         """What must hold to the end for a branch to keep both arms."""
         self.late: dict[int, tuple[Any, list[Read]]] = {}
