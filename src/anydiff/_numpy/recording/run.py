@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import traceback
 import types
 from collections.abc import Callable, Iterable
@@ -28,7 +27,7 @@ from anydiff._numpy.values import find, load
 from anydiff._program.recorder import NotRecordable
 from anydiff._values import tree
 from anydiff._values.describe import name_of
-from anydiff._values.frames import origin, running_line
+from anydiff._values.frames import Line, origin, running_line
 
 _ONLY_ADD = ("append", "appendleft", "extend")
 _ON_SAMPLES = ("anydiff._program", "anydiff._solvers", "anydiff._numpy.recording.externals")
@@ -148,7 +147,7 @@ class RecordedRun(Accesses):
         if isinstance(error, Exception) and error.__traceback__ and error is not self.trace.guarded_error:
             (own, line), *deeper = traceback.walk_tb(error.__traceback__)
             if any(frame.f_globals.get("__name__", "").startswith(_ON_SAMPLES) for frame, _ in deeper):
-                place = f"{os.path.basename(own.f_code.co_filename)}:{line}"
+                place = Line(own.f_code.co_filename, line, own.f_code.co_name).place
                 self.unrepeatable = f"it catches a {type(error).__name__} from {place}"
 
     def call_framework(self) -> NoReturn:
