@@ -112,4 +112,4 @@ def test_torch_still_has_the_names_that_are_looked_up_late():
 
     assert _internals.trace_graph(torch.sin, [torch.zeros(())])(torch.ones(())) == torch.ones(()).sin()
     assert list(vars(torch.nn.Linear(1, 1))["_parameters"]) == ["weight", "bias"]
-    assert _internals.bare_apply(_internals._Probe) != _internals._Probe.apply
+    assert type(_internals.bare_apply(_internals._Probe)) is type(len)  # It is torch's compiled one.
