@@ -132,7 +132,7 @@ def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
     path = Path(run, recording.reads, recording.late)
     path.guard = recording.guards and _guard(recording.guards, backend, first)
     path.assumed, path.is_hasty = recording.assumed, recording.is_hasty
-    path.may_spoil = recording.is_hasty or recording.has_arms
+    path.may_spoil = recording.is_hasty or recording.is_singular_early
     if recording.may_catch:
         path.run = functools.partial(_unless_raising, path.run, MISS)
         path.guard = path.guard and functools.partial(_unless_raising, path.guard, False)

@@ -67,7 +67,7 @@ class Branch:
         if condition.dtype.kind in "fc" and trace.observed is not None:
             trace.observed.doubt("branch")
         run.branches.append(self._site)
-        run.has_arms = True
+        run.is_singular_early |= trace.observed is None or bool(trace.observed.singular)
         try:
             if len(run.branches) > _DEEPEST:
                 run.leave_to_guard()

@@ -43,8 +43,8 @@ class Recording(NamedTuple):
     """Whether that may be true of the first call only."""
     is_hasty: bool
     """Whether a derivative that is not finite may be so only because of an entry that the function throws away."""
-    has_arms: bool
-    """Whether that may be so because of an arm that is not taken."""
+    is_singular_early: bool
+    """Whether that may be so because of a step that only an arm uses, which is not taken."""
     may_catch: bool
     """Whether it calls a solver or a wrapped function within reach of an `except`."""
     first_draw: Line | None
@@ -126,7 +126,7 @@ def _attempt(run: RecordedRun, f: Any, arguments: Arguments, arrays: Arrays, lif
     why = run.unrepeatable or next(iter(causes), None)
     may_settle = not run.unrepeatable and any(read.was_unset for read in changed)
     late = [read for _, reads in run.late.values() for read in reads]
-    traits = run.is_hasty, run.has_arms, run.may_catch_call, run.first_draw
+    traits = run.is_hasty, run.is_singular_early, run.may_catch_call, run.first_draw
     return Recording(program, build, guards, recorder.assumed, reads, late, why, may_settle, *traits)
 
 

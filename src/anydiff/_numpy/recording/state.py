@@ -37,8 +37,8 @@ class RunState:
         """How many of the functions that are running have an `except`."""
         self.may_catch_call = False
         """Whether one of those has led to a call that compiled code makes again."""
-        self.has_arms = False
-        """Whether it has recorded both arms of any branch."""
+        self.is_singular_early = False
+        """Whether a step that can be singular came before a branch, whose arm that is not taken may be its only use."""
         self.unchanged: list[tuple[snapshots.Check, Hashable]] = []
         """What must hold to the end for a branch to keep both arms."""
         self.late: dict[int, tuple[Any, list[Read]]] = {}
