@@ -48,9 +48,12 @@ def test_an_error_that_is_caught_is_a_path_of_its_own(step, points):
 
 
 def test_an_arm_that_is_not_taken_raises_nothing_to_catch():
+    def root(y):
+        return math.sqrt(y) if y > 0 else y
+
     def f(x):
         try:
-            return x[1] * (math.sqrt(x[0]) if x[0] > 0 else x[0])
+            return x[1] * root(x[0])
         except ValueError:
             return 0.0
 

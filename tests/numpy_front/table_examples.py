@@ -150,7 +150,7 @@ _EXAMPLES = {
         "ediff1d": "f(r, to_end=t)",
         "gradient": "f(u, t), f(r, axis=1, edge_order=2), f(v, w - X[3:6] + [0, 1, 2], edge_order=2), f(r)",
         "trapezoid": "f(r, w), f(v, dx=t)",
-        "unwrap": "f(9 * u)",
+        "unwrap": "f(9 * u), f(9 * r, axis=0, period=2.5), f(9 * u, 4.0, period=3 + u[0])",
         "real_if_close": "f(v + 0j)",
         "interp": "f(u, [0.2, 0.5, 0.8], w), f([0.4, 2], np.sort(v), K), f(3 * t, v, w, period=1)",
         "convolve correlate": """f(u, z), f(v[:2], u, 'same'), f(u, K, 'valid'), f(np.tile(u, 4),

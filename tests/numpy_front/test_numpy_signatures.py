@@ -213,6 +213,10 @@ def test_an_arrays_method_does_likewise(name, text):
         method.__signature__ = inspect.signature(
             lambda self, /, axis=None, *, keepdims=False, where=True: None
         )
+    # NumPy 2.6 lists the `descending` of its partitions as positional, but takes it only by name.
+    if "descending" in (parameters := dict(inspect.signature(method).parameters)):
+        parameters["descending"] = parameters["descending"].replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        method.__signature__ = inspect.Signature(parameters.values())
     check_variants(name, method, text)
 
 

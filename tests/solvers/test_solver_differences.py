@@ -14,6 +14,11 @@ CASES = solver_runs.cases()
 CENTRE = np.array([0.5, -1.0, 2.0])
 
 
+def ours(caught):
+    """SciPy 1.18's trust-exact calls a function that NumPy 2.6 deprecates."""
+    return [warning for warning in caught if "numpy.isfortran" not in str(warning.message)]
+
+
 def misfit(x):
     return np.sinh(x - CENTRE)
 
@@ -71,7 +76,7 @@ def test_a_method_without_differences_of_its_own_gets_central_ones(method):
     with pytest.warns(UserWarning, match="finite differences") as caught:
         found = ad.scipy.minimize(f, np.ones(3), method=method)
     np.testing.assert_allclose(found.x, CENTRE, atol=1e-4)
-    assert len(caught) == 1
+    assert len(ours(caught)) == 1
     assert f.runs <= 30 * (found.nfev + 1)  # A central gradient takes 7 runs, and a Hessian 19.
 
 
@@ -129,7 +134,7 @@ def test_a_wrong_hessian_at_a_tie_is_differenced_from_the_exact_gradient():
     chance = 1 / (1 + np.exp(-features @ found.x))
     np.testing.assert_allclose(features.T @ (chance - labels), 0, atol=1e-8)
     np.testing.assert_allclose(found.hess, features.T * chance * (1 - chance) @ features, rtol=1e-7)
-    assert len(caught) == 1
+    assert len(ours(caught)) == 1
 
 
 def test_a_named_backend_refuses_a_black_box():

@@ -32,7 +32,7 @@ def can_cast(xp: XP, from_: Any, to: Any, /) -> bool:
 
 def isdtype(xp: XP, dtype: Any, kind: Any) -> bool:
     kinds = kind if isinstance(kind, tuple) else (kind,)
-    return np.isdtype(_in_numpy(dtype), tuple(k if isinstance(k, str) else _in_numpy(k) for k in kinds))
+    return np.isdtype(_in_numpy(dtype), tuple(k if isinstance(k, str) else _in_numpy(k).type for k in kinds))
 
 
 def finfo(xp: XP, type: Any, /) -> Any:

@@ -103,7 +103,7 @@ class Search:
         if lengths.max(initial=0) <= _CUTS:
             return np.zeros(0, int)
         order = np.argsort(-lengths, kind="stable")
-        costs = np.arange(len(order) + 1) + _CUTS * np.append(lengths[order], 0)
+        costs = np.arange(len(order) + 1) + _CUTS * np.append(lengths[order], [0])
         best = int(np.argmin(costs))
         worth = 2 * costs[best] < costs[0]
         possible = worth and (self.matrix.symmetric or self.matrix.can(OTHER[self.mode]))

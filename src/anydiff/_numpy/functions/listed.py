@@ -5,10 +5,10 @@ from anydiff._numpy.table import add
 # Their Python source is traced like the user's own. Others may work as well; these are tested.
 add(
     "numpy",
-    """append apply_along_axis apply_over_axes array_split atleast_1d atleast_2d atleast_3d column_stack
+    """apply_along_axis apply_over_axes array_split atleast_1d atleast_2d atleast_3d column_stack
     corrcoef cov cumulative_prod cumulative_sum diff dsplit dstack ediff1d flip fliplr flipud hsplit hstack
     kron logspace matrix_transpose meshgrid moveaxis outer pad polyadd polyder polyint polysub put_along_axis
-    rollaxis rot90 split tensordot trapezoid unstack unwrap vander vsplit vstack""",
+    rollaxis rot90 split tensordot trapezoid unstack vander vsplit vstack""",
     None,
     "source",
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from anydiff._numpy.functions.shared import derived, held
 from anydiff._numpy.functions.ufuncs import define
 from anydiff._numpy.proxy import ARRAY, SCALAR, Proxy
 from anydiff._numpy.table import rule
-from anydiff._numpy.values import array, call, inexact, load, operand
+from anydiff._numpy.values import array, call, inexact, load, operand, result_type
 
 # A kernel up to this long is applied as a sum of shifted slices; a longer one as a product with the windows.
 _SHORT_KERNEL = 16
@@ -91,6 +92,19 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
         value = np.concatenate([first, slopes[..., :-1] + h[:-1] * bends, last], -1)
         results.append(np.moveaxis(value, -1, along).astype(f.dtype))
     return results[0] if len(results) == 1 else tuple(results)
+
+
+@rule("unwrap")
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = np.moveaxis(array(p), operator.index(axis), -1)
+    steps, half = np.diff(p), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = np.where(
+        (wrapped == -half) & (steps > 0), half, wrapped
+    )  # A step of half a period keeps its sign.
+    shifts = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    unwrapped = np.concatenate([p[..., :1], p[..., 1:] + np.cumsum(shifts, -1)], -1)
+    return np.moveaxis(unwrapped.astype(result_type(p, period)), -1, axis)
 
 
 @rule("interp")

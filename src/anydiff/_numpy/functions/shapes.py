@@ -130,6 +130,11 @@ def _joined_dtype(arrays: list[Any], dtype: Any, casting: Any) -> Any:
     return common
 
 
+@rule("append")
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate([array(arr), array(values)], axis)
+
+
 @rule("concatenate")
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"

@@ -37,9 +37,11 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descen
 
 
 @rule("partition", compiles=False)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", descending: Any = None) -> Any:
     # Only NumPy knows the order in which it leaves the entries on either side.
     a, axis = along(array(a), axis)
+    if descending is not None:
+        raise TypeError("the option `descending`")
     plain = np.partition(concrete(a), concrete(kth), axis, kind)
     return take_along_axis(sort(a, axis), np.argsort(np.argsort(plain, axis), axis), axis)
 
