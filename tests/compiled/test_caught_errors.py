@@ -144,3 +144,36 @@ def test_an_error_that_no_guard_can_foresee_makes_it_run_uncompiled(step, points
         for point in (*points, *points):
             counted.check(point)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("points", [(GOOD, BAD), (BAD, GOOD)], ids=["raises later", "raises first"])
+def test_a_generator_may_catch_too(points):
+    def roots(x):
+        try:
+            yield math.sqrt(x[0])
+        except ValueError:
+            yield 3 * x[1]
+
+    counted = Counted(lambda x: sum(max(x[1], root) for root in roots(x)), points[0])
+    for point in points:
+        counted.check(point)
+
+
+CHECKED = {
+    "solveh_banded": lambda x: scipy.linalg.solveh_banded(np.array([[0, 0.1], [x[0], 1]]), x).sum(),
+    "average": lambda x: np.average(x, weights=[max(x[0], 0.0), 0]),
+}
+
+
+@pytest.mark.parametrize("step", CHECKED)
+def test_a_check_that_compiled_code_skips_is_made_if_its_error_may_be_caught(step):
+    def f(x):
+        try:
+            return CHECKED[step](x)
+        except (ValueError, ZeroDivisionError):
+            return x[1] ** 2
+
+    with pytest.warns(ad.PerformanceWarning, match="needs the very value"):
+        counted = Counted(f, GOOD)
+    for point in (BAD, GOOD):
+        counted.check(point)

@@ -12,13 +12,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from anydiff._numpy import refusals, ties
 from anydiff._numpy.functions.axes import along, axes_of
-from anydiff._numpy.functions.shared import derived
+from anydiff._numpy.functions.shared import derived, peek_to_check
 from anydiff._numpy.functions.ufuncs import root
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.steps import Regrouping
 from anydiff._numpy.table import add, rule
 from anydiff._numpy.trace import refuse
-from anydiff._numpy.values import array, call, elementwise, fixed, inexact, known
+from anydiff._numpy.values import array, call, elementwise, fixed, inexact
 
 
 def _reduce(name: str, a: Any, axis: Any, keepdims: Any, where: Any = True, neutral: Any = None) -> Any:
@@ -167,7 +167,7 @@ def average(
             raise ValueError("the weights do not fit")
         w = np.moveaxis(w.reshape(w.shape + (1,) * (a.ndim - w.ndim)), range(w.ndim), axes)
     total = np.sum(np.broadcast_to(w, a.shape), axis, np.result_type(a, w), keepdims=keepdims)
-    if not np.all(known(total) != 0):
+    if (known := peek_to_check(total)) is not None and not np.all(known != 0):
         raise ZeroDivisionError("the weights sum to zero")
     value = np.sum(a * w, axis, keepdims=keepdims) / total
     return (value, total) if returned else value

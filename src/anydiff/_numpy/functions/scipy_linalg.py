@@ -12,7 +12,7 @@ import numpy as np
 
 from anydiff._numpy.functions.indexing import getitem, move
 from anydiff._numpy.functions.linalg import adjoint, eigenpairs, from_triangle, norm, svd_like, undefined
-from anydiff._numpy.functions.shared import finite, held, holds, peek
+from anydiff._numpy.functions.shared import finite, held, holds, peek, peek_to_check
 from anydiff._numpy.functions.systems import FEW_UNKNOWNS, Solver, solve_in_bands
 from anydiff._numpy.proxy import Proxy
 from anydiff._numpy.table import add, rule
@@ -146,7 +146,7 @@ def _banded_lu(below: int, above: int, bands: Any) -> Solver:
 @rule("solveh_banded", MODULE)
 def solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: Any = True) -> Any:
     ab = _operand(ab, check_finite)
-    if (known := peek(ab)) is not None:
+    if (known := peek_to_check(ab)) is not None:
         _scipy("cholesky_banded")(known, lower=lower, check_finite=False)  # Raises unless it is definite.
     width = ab.shape[-2] - 1
     given = [ab[..., k if lower else width - k, :] for k in range(width + 1)]

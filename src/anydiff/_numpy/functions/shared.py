@@ -43,6 +43,11 @@ def peek(a: Any) -> Any:
     return a.tracing.peek(a.native) if type(a) is Proxy else a
 
 
+def peek_to_check(a: Any) -> Any:
+    """`peek`, for a check that raises. If the function may catch that, it cannot be skipped, so `a` has to be known."""
+    return a.concrete() if type(a) is Proxy and a.tracing.may_catch else peek(a)
+
+
 def finite(a: Any, is_checked: bool = True) -> Any:
     """`a`, after the check that SciPy makes of its arguments. Compiled code mostly skips that."""
     if is_checked and type(a) is Proxy:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import traceback
 import types
 from collections.abc import Callable, Iterable
@@ -140,7 +141,8 @@ class RecordedRun(Accesses):
         try:
             return calls.rewritten(function)(*args, **kwargs)
         finally:
-            self.catching -= catches
+            if not inspect.isgeneratorfunction(function):  # A generator's body has yet to run.
+                self.catching -= catches
 
     def handle(self, error: BaseException) -> None:
         """The function has come to a handler. What the samples raised, other values might not."""
