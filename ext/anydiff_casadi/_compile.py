@@ -64,9 +64,8 @@ class Jitted:
 
 
 def _has_nan(a: Any) -> bool:
-    return a.dtype.kind == "f" and math.isnan(
-        np.vdot(a, a)
-    )  # Three times as fast as `isnan` on a small array.
+    """On a small array, a dot product is quicker than `isnan` and `any`."""
+    return a.dtype.kind == "f" and math.isnan(np.vdot(a, a))
 
 
 class OnNumPy:

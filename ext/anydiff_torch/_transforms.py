@@ -20,7 +20,6 @@ from anydiff_torch._internals import (
     NO_MODE,
     can_clear_transforms,
     clear_transforms,
-    forward_level,
     in_forward_mode,
     is_wrapped,
     run_backward,
@@ -45,7 +44,7 @@ class _Tape:
 
     def __init__(self, f: Flat, xs: Arrays, keep: bool | None = None) -> None:
         self._transposed: _Tape | None = None
-        if transforming() or forward_level() >= 0:
+        if transforming() or in_forward_mode():
             self.keep = True
             self.ys = torch.func.vjp(lambda *own: self._record(f, own) or [own[0]], *xs)[0][
                 : len(self._outputs)

@@ -123,7 +123,9 @@ class Path:
         self.checks = [read.check for read in self.reads]
         self.guard: Callable[[Arrays], Any] | None = None
         self.assumed: Sequence[Any] = ()
-        self.is_hasty = self.may_spoil = False
+        self.is_hasty = False
+        self.may_spoil = False
+        """Whether a result that is not finite may be the recording's fault, and not the function's."""
 
 
 def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
@@ -133,7 +135,7 @@ def recorded_path(first: Attempt, backend: Backend, run: Flat) -> Path:
     path.guard = recording.guards and _guard(recording.guards, backend, first)
     path.assumed, path.is_hasty = recording.assumed, recording.is_hasty
     path.may_spoil = recording.is_hasty or recording.is_singular_early
-    if recording.may_catch:
+    if recording.may_catch_call:
         path.run = functools.partial(_unless_raising, path.run, MISS)
         path.guard = path.guard and functools.partial(_unless_raising, path.guard, False)
     return path

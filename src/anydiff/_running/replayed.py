@@ -23,7 +23,7 @@ class Replayed(Traced):
         self._program, self._build = recording.program, recording.build
 
     def run(self, call: Caller, xs: Arrays, constants: Arrays) -> tuple[Arrays, Any]:
-        from anydiff._program.replay import replay  # It would add a third to the time of `import anydiff`.
+        from anydiff._program.replay import replay  # It would slow `import anydiff` down.
 
         def invoke(xs: Arrays, _: Arrays) -> tuple[Arrays, Any]:
             arrays = [*xs, *constants]

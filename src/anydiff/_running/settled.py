@@ -30,6 +30,7 @@ class SettledFunction(FlatFunction):
         return self.alone(xs), ()
 
     def alone(self, xs: Arrays) -> Arrays:
+        """Its outputs alone, since it carries no others. `puller` gives this straight to the backend."""
         try:
             return self._runner(self._invoke, xs, ())[0]
         except Exception as error:

@@ -99,9 +99,8 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     p = np.moveaxis(array(p), operator.index(axis), -1)
     steps, half = np.diff(p), period / 2
     wrapped = (steps + half) % period - half
-    wrapped = np.where(
-        (wrapped == -half) & (steps > 0), half, wrapped
-    )  # A step of half a period keeps its sign.
+    # A step of half a period keeps its sign.
+    wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     shifts = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
     unwrapped = np.concatenate([p[..., :1], p[..., 1:] + np.cumsum(shifts, -1)], -1)
     return np.moveaxis(unwrapped.astype(result_type(p, period)), -1, axis)

@@ -45,7 +45,7 @@ class Recording(NamedTuple):
     """Whether a derivative that is not finite may be so only because of an entry that the function throws away."""
     is_singular_early: bool
     """Whether that may be so because of a step that only an arm uses, which is not taken."""
-    may_catch: bool
+    may_catch_call: bool
     """Whether it calls a solver or a wrapped function within reach of an `except`."""
     first_draw: Line | None
 
